@@ -1,0 +1,65 @@
+//! Values of any Arrow type as text, with NULL kept apart from every string.
+
+use arrow::array::{Array, RecordBatch};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::DataType;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use crate::failure::Outcome;
+use crate::text;
+
+/// The word appears only inside lists, maps and structs.
+const EXACT: FormatOptions = FormatOptions::new()
+    .with_null("NULL")
+    .with_display_error(false);
+
+pub(super) struct Cells<'a> {
+    formatter: ArrayFormatter<'a>,
+    nulls: Option<NullBuffer>,
+}
+
+impl<'a> Cells<'a> {
+    pub(super) fn new(array: &'a dyn Array) -> Outcome<Self> {
+        Ok(Self {
+            formatter: ArrayFormatter::try_new(array, &EXACT)?,
+            nulls: array.logical_nulls(),
+        })
+    }
+
+    pub(super) fn of(batch: &'a RecordBatch) -> Outcome<Vec<Self>> {
+        let columns = batch.columns().iter();
+        columns.map(|array| Self::new(array.as_ref())).collect()
+    }
+
+    /// The value's text, in `scratch`, or `None` for NULL. Fails on a value that has no text, such
+    /// as a date beyond the calendar.
+    pub(super) fn get<'s>(&self, row: usize, scratch: &'s mut String) -> Outcome<Option<&'s str>> {
+        if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            return Ok(None);
+        }
+        scratch.clear();
+        self.formatter.value(row).write(scratch)?;
+        Ok(Some(scratch))
+    }
+
+    /// One harmless line for a person to read. A value with no text does not hide the other rows.
+    pub(super) fn readable(&self, row: usize) -> Option<String> {
+        match self.get(row, &mut String::new()) {
+            Ok(value) => value.map(|value| text::escape(value).into_owned()),
+            Err(_) => Some("<out of range>".into()),
+        }
+    }
+}
+
+pub(super) fn is_number(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Dictionary(_, values) => is_number(values),
+        DataType::RunEndEncoded(_, values) => is_number(values.data_type()),
+        _ => data_type.is_numeric(),
+    }
+}
+
+/// Tells a number's text from `NaN`, `inf` and `-inf`.
+pub(super) fn is_finite(number: &str) -> bool {
+    number.ends_with(|c: char| c.is_ascii_digit())
+}
