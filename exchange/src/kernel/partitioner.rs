@@ -1,0 +1,305 @@
+//! Cuts batches into one page per lane, a bounded number of bytes at a time.
+
+use std::ops::Range;
+
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
+
+use super::column::Column;
+use super::copy::Append;
+use super::group::Groups;
+use super::hash::Level;
+use super::isa::Isa;
+use super::page::Page;
+use super::plan::{Draft, Planner};
+use super::rows::{Rows, Span};
+use super::walk::Walk;
+
+/// A larger batch is worked through in slices, which bounds the scratch space and keeps it in the cache.
+const WINDOW_ROWS: usize = 16384;
+
+/// Far more than any exchange has, and few enough to number the places in `Groups` in 32 bits.
+const MAX_LANES: usize = 1 << 20;
+
+/// Holds one half-built page per lane. One writer owns it.
+///
+/// Rows keep their order within a lane. Pages have exactly the given schema and never pin their input.
+/// A page ends at about `page_bytes`, never above unless one row is larger, or at `page_rows` rows, or
+/// when its dictionary keys, offsets or run ends would overflow.
+pub struct Partitioner {
+    schema: SchemaRef,
+    keys: Vec<usize>,
+    level: Level,
+    page_bytes: usize,
+    pub(super) isa: Isa,
+    planner: Planner,
+    /// `None` once the lane is closed.
+    lanes: Vec<Option<Draft>>,
+    /// Invariant: the sum over the lanes' pages.
+    held_bytes: usize,
+    hand: Option<Hand>,
+    lane_of_row: Vec<u32>,
+    /// Each lane's rows of the window in hand. A range shrinks as its rows are copied.
+    groups: Groups,
+}
+
+struct Hand {
+    batch: RecordBatch,
+    /// The slice of `batch` being copied, which ends before its row `next_row`.
+    window: RecordBatch,
+    next_row: usize,
+    /// The lanes before this one have all their rows of the window.
+    next_lane: usize,
+}
+
+/// Rows to copy into a page that has room for them.
+struct Job<R> {
+    lane: usize,
+    rows: R,
+    page: Page,
+    ends_page: bool,
+}
+
+impl Partitioner {
+    /// `keys` are column indices. With one lane no key is needed: it then just coalesces batches.
+    pub fn new(
+        schema: SchemaRef,
+        keys: Vec<usize>,
+        lanes: usize,
+        level: Level,
+        page_bytes: usize,
+        page_rows: usize,
+    ) -> Result<Self, ArrowError> {
+        let columns = schema.fields().len();
+        if let Some(key) = keys.iter().find(|&&key| key >= columns) {
+            return invalid(format!(
+                "key column {key} is not among the {columns} columns"
+            ));
+        }
+        if !(1..=MAX_LANES).contains(&lanes) {
+            return invalid(format!("{lanes} lanes: there must be 1 to {MAX_LANES}"));
+        }
+        if keys.is_empty() && lanes > 1 {
+            return invalid(format!("{lanes} lanes need a key column"));
+        }
+        Ok(Self {
+            planner: Planner::new(&schema, page_bytes, page_rows),
+            schema,
+            keys,
+            level,
+            page_bytes,
+            isa: Isa::best(),
+            lanes: (0..lanes).map(|_| Some(Draft::default())).collect(),
+            held_bytes: 0,
+            hand: None,
+            lane_of_row: Vec::new(),
+            groups: Groups::default(),
+        })
+    }
+
+    /// Hashes `batch` and takes it in hand, copying nothing yet. The previous batch must be done.
+    ///
+    /// The columns must have the schema's types; their names and metadata may differ.
+    pub fn load(&mut self, batch: RecordBatch) -> Result<(), ArrowError> {
+        if self.hand.is_some() {
+            return invalid("a batch was loaded before the previous one was done".into());
+        }
+        let (expected, found) = (self.schema.fields().len(), batch.num_columns());
+        if found != expected {
+            return invalid(format!("a batch has {found} columns instead of {expected}"));
+        }
+        for (field, column) in self.schema.fields().iter().zip(batch.columns()) {
+            let (name, expected, found) = (field.name(), field.data_type(), column.data_type());
+            if found != expected {
+                return invalid(format!("column {name:?} is {found} instead of {expected}"));
+            }
+            if !field.is_nullable() && column.null_count() > 0 {
+                return invalid(format!("column {name:?} has nulls, but is not nullable"));
+            }
+        }
+        self.hand = self.open_window(batch, 0);
+        Ok(())
+    }
+
+    fn open_window(&mut self, batch: RecordBatch, first_row: usize) -> Option<Hand> {
+        let rows = WINDOW_ROWS.min(batch.num_rows() - first_row);
+        let window = match rows {
+            0 => return None,
+            _ if rows == batch.num_rows() => batch.clone(),
+            _ => batch.slice(first_row, rows),
+        };
+        let lanes = self.lanes.len();
+        if lanes == 1 {
+            self.groups.ranges.clear();
+            self.groups.ranges.push(0..rows);
+        } else {
+            let keys = self.keys.iter().map(|&key| window.column(key));
+            let out = &mut self.lane_of_row;
+            self.level.lanes(self.isa, keys, rows, lanes as u32, out);
+            self.groups.rebuild(self.isa, out, lanes);
+        }
+        Some(Hand {
+            batch,
+            window,
+            next_row: first_row + rows,
+            next_lane: 0,
+        })
+    }
+
+    /// Copies rows of the batch in hand into the lanes' pages, pushing finished pages to `full`. Returns
+    /// true when the batch is done and released. After an error the rest of the batch is dropped.
+    ///
+    /// `held_bytes()` plus the retained bytes of the pages pushed grows by at most the larger of `room`
+    /// and `page_bytes`, or else by a single row larger than that. Every call makes progress.
+    pub fn fill(
+        &mut self,
+        room: usize,
+        full: &mut Vec<(usize, RecordBatch)>,
+    ) -> Result<bool, ArrowError> {
+        let mut growth = Growth {
+            bytes: 0,
+            limit_bytes: room.max(self.page_bytes),
+        };
+        while let Some(mut hand) = self.hand.take() {
+            if self.lanes.len() == 1 {
+                let rows = |range: Range<usize>| Span(range.start, range.end);
+                self.fill_window(&mut hand, rows, &mut growth, full)?;
+            } else {
+                let rows = std::mem::take(&mut self.groups.rows);
+                self.fill_window(&mut hand, |range| &rows[range], &mut growth, full)?;
+                self.groups.rows = rows;
+            }
+            if hand.next_lane < self.lanes.len() {
+                self.hand = Some(hand);
+                return Ok(false);
+            }
+            self.hand = self.open_window(hand.batch, hand.next_row);
+        }
+        Ok(true)
+    }
+
+    fn fill_window<R: Rows>(
+        &mut self,
+        hand: &mut Hand,
+        rows_of: impl Fn(Range<usize>) -> R,
+        growth: &mut Growth,
+        full: &mut Vec<(usize, RecordBatch)>,
+    ) -> Result<(), ArrowError> {
+        let columns = hand.window.columns().iter();
+        let columns: Vec<Column> = columns.map(|array| Column::of(array)).collect();
+        let mut jobs = Vec::new();
+        let planned = self.plan(&columns, &mut hand.next_lane, rows_of, growth, &mut jobs);
+
+        // Column by column, so that the source stays in the cache while every lane picks from it.
+        for (index, column) in columns.iter().enumerate() {
+            let (at, keys) = (self.planner.first_slot(index), &mut self.planner.keys);
+            for job in &mut jobs {
+                let pass = Append(&mut job.page.slots);
+                Walk { pass, keys }.column(at, column, job.rows);
+            }
+        }
+        for job in jobs {
+            if job.ends_page {
+                full.push((job.lane, self.finish(job.page)?));
+            } else if let Some(draft) = &mut self.lanes[job.lane] {
+                self.held_bytes += job.page.held_bytes();
+                draft.page = job.page;
+            }
+        }
+        planned
+    }
+
+    /// Moves pages out of their lanes into `jobs`, until the window is planned or `growth` is spent.
+    fn plan<R: Rows>(
+        &mut self,
+        columns: &[Column],
+        lane: &mut usize,
+        rows_of: impl Fn(Range<usize>) -> R,
+        growth: &mut Growth,
+        jobs: &mut Vec<Job<R>>,
+    ) -> Result<(), ArrowError> {
+        self.planner.notice(columns);
+        while let Some(range) = self.groups.ranges.get_mut(*lane) {
+            let Some(draft) = self.lanes[*lane]
+                .as_mut()
+                .filter(|_| range.start < range.end)
+            else {
+                *lane += 1;
+                continue;
+            };
+            let (rows, held_bytes) = (rows_of(range.clone()), draft.page.held_bytes());
+            let Some(step) = self
+                .planner
+                .step(draft, columns, rows, growth.allowance())?
+            else {
+                break;
+            };
+            growth.bytes += step.growth_bytes;
+            range.start += step.rows;
+            self.held_bytes -= held_bytes;
+            jobs.push(Job {
+                lane: *lane,
+                rows: rows.slice(0..step.rows),
+                ends_page: step.ended.is_some(),
+                page: step
+                    .ended
+                    .unwrap_or_else(|| std::mem::take(&mut draft.page)),
+            });
+        }
+        Ok(())
+    }
+
+    fn finish(&self, page: Page) -> Result<RecordBatch, ArrowError> {
+        // SAFETY: only `fill_window` copies into pages, from batches whose types `load` has checked.
+        unsafe { page.finish(&self.schema) }
+    }
+
+    /// Bytes that the half-built pages really keep alive.
+    pub fn held_bytes(&self) -> usize {
+        self.held_bytes
+    }
+
+    /// Rows in the lane's half-built page.
+    pub fn pending_rows(&self, lane: usize) -> usize {
+        self.lanes[lane].as_ref().map_or(0, |draft| draft.page.rows)
+    }
+
+    /// Finishes the lane's half-built page, if it has rows, also between two `fill`s of one batch.
+    /// It keeps alive no more than `held_bytes()` drops by.
+    pub fn take(&mut self, lane: usize) -> Result<Option<RecordBatch>, ArrowError> {
+        let draft = self.lanes[lane].as_mut();
+        let Some(page) = draft.filter(|draft| draft.page.rows > 0).map(Draft::turn) else {
+            return Ok(None);
+        };
+        self.held_bytes -= page.held_bytes();
+        self.finish(page).map(Some)
+    }
+
+    /// The lane's reader left: drops its half-built page and skips its rows from now on.
+    pub fn close(&mut self, lane: usize) {
+        if let Some(draft) = self.lanes[lane].take() {
+            self.held_bytes -= draft.page.held_bytes();
+        }
+    }
+}
+
+/// What one call of `fill` has added so far.
+struct Growth {
+    bytes: usize,
+    limit_bytes: usize,
+}
+
+impl Growth {
+    /// The first step is never refused: it adds at most a page, or else the one row that must pass.
+    fn allowance(&self) -> usize {
+        match self.bytes {
+            0 => usize::MAX,
+            bytes => self.limit_bytes.saturating_sub(bytes),
+        }
+    }
+}
+
+fn invalid<T>(message: String) -> Result<T, ArrowError> {
+    Err(ArrowError::InvalidArgumentError(message))
+}
