@@ -1,0 +1,1 @@
+//! Tests of tables on real files, in one process.
