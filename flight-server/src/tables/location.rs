@@ -14,6 +14,8 @@ use super::hive::unescape;
 /// As many links as Linux follows in one path.
 const MAX_LINKS: usize = 40;
 
+const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
+
 #[derive(Clone, Debug)]
 pub(super) struct Location {
     /// As the user wrote it, for messages.
@@ -29,21 +31,22 @@ pub(super) struct Location {
 impl Location {
     pub fn parse(written: &str) -> Result<Self> {
         let (bucket, path) = split_scheme(written)?;
+        // Judged by the text alone, or the answer would tell whether a name like `a[1]` exists.
+        if let Some((_, tail)) = unescape(written).split_once(WILDCARDS)
+            && tail.split('/').any(|name| name == "..")
+        {
+            return plan_err!("'{written}': '..' cannot follow a wildcard");
+        }
         let (mut root, mut rest) = (PathBuf::new(), Vec::new());
         for part in path.components() {
             let name = part.as_os_str().to_string_lossy();
             // `report [final].parquet` is a file if it exists, and a pattern if not.
             let wild = || match bucket {
                 Some(_) => name.contains(['*', '?']),
-                None => {
-                    name.contains(['*', '?', '[', '{'])
-                        && root.join(part).symlink_metadata().is_err()
-                }
+                None => name.contains(WILDCARDS) && root.join(part).symlink_metadata().is_err(),
             };
             if rest.is_empty() && !wild() {
                 root.push(part);
-            } else if part == Component::ParentDir {
-                return plan_err!("'{written}': '..' cannot follow a wildcard");
             } else {
                 rest.push(Step::parse(&name));
             }

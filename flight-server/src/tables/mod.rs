@@ -11,6 +11,7 @@
 
 mod access;
 mod aws;
+mod blame;
 mod copy;
 mod discover;
 mod footer;
@@ -31,6 +32,7 @@ mod unite;
 mod write;
 
 pub(crate) use access::Access;
+pub(crate) use blame::scan_naming_files;
 pub(crate) use copy::CopyTarget;
 pub(crate) use discover::{discover, name_of};
 pub(crate) use names::resolve_name;
