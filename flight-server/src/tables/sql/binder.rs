@@ -19,6 +19,14 @@ pub(super) struct Binder<'a> {
     pub ctes: Vec<(String, Vec<String>)>,
     /// Names that DataFusion may fail on, as they were written. They give its errors a position.
     pub doubts: Vec<Ident>,
+    pub alias_case: AliasCase,
+}
+
+/// What becomes of an unquoted alias in a select list.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum AliasCase {
+    Kept,
+    Lower,
 }
 
 #[derive(Default)]
@@ -70,6 +78,7 @@ impl<'a> Binder<'a> {
             scopes: vec![Scope::default()],
             ctes: Vec::new(),
             doubts: Vec::new(),
+            alias_case: AliasCase::Kept,
         }
     }
 
@@ -97,6 +106,18 @@ impl<'a> Binder<'a> {
         }
         self.doubts.extend_from_slice(parts);
         Ok(None)
+    }
+
+    /// The table to put before `column` if an alias of the same name would otherwise hide it.
+    pub fn hidden_by_alias(&self, column: &str) -> Option<Ident> {
+        let scope = self.scopes.last()?;
+        scope.outputs.iter().find(|output| *output == column)?;
+        let relations = scope.relations.iter();
+        let mut owners = relations.filter(|r| r.columns.iter().any(|name| name == column));
+        match (owners.next(), owners.next()) {
+            (Some(owner), None) => Some(Ident::with_quote('"', owner.qualifier.last()?)),
+            _ => None,
+        }
     }
 
     /// Respells the name of a relation, and returns the columns of those that go by it.

@@ -54,6 +54,10 @@ impl Walk<'_, '_> {
             Expr::Identifier(ident) => {
                 let parts = std::slice::from_mut(ident);
                 self.binder.column(parts, in_aggregate)?;
+                // As in `SELECT sum(x) AS x ... HAVING sum(x) > 0`.
+                if in_aggregate && let Some(table) = self.binder.hidden_by_alias(&ident.value) {
+                    *expr = Expr::CompoundIdentifier(vec![table, ident.clone()]);
+                }
             }
             Expr::CompoundIdentifier(parts) => drop(self.binder.column(parts, in_aggregate)?),
             Expr::CompoundFieldAccess { root, access_chain } => {
@@ -123,7 +127,7 @@ impl Walk<'_, '_> {
     fn is_aggregate(&self, function: &Function) -> bool {
         let aggregates = self.binder.catalog.state.aggregate_functions();
         let name = function.name.0.last().and_then(|part| part.as_ident());
-        name.is_some_and(|name| aggregates.contains_key(&name.value))
+        function.over.is_none() && name.is_some_and(|name| aggregates.contains_key(&name.value))
     }
 }
 

@@ -23,7 +23,7 @@ use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::planner::{ParserOptions, SqlToRel};
 use datafusion::sql::sqlparser::ast;
 
-use self::binder::{Binder, position};
+use self::binder::{AliasCase, Binder, position};
 use self::catalog::Catalog;
 use self::provider::Provider;
 use super::access::Access;
@@ -107,24 +107,21 @@ async fn plan_ordinary(
     mut statement: Statement,
 ) -> Result<LogicalPlan> {
     let mut catalog = Catalog::new(state);
-    let (mut definition, mut doubts) = (None, Vec::new());
+    let mut definition = None;
     if let Some(core) = core(&mut statement)? {
         if let ast::Statement::CreateView(_) = core {
             definition = Some(core.to_string());
         }
         catalog.load(access, core).await?;
-        let mut binder = Binder::new(&catalog);
-        binder.statement(core)?;
-        doubts = binder.doubts;
     }
-    let provider = Provider::new(&catalog);
-    let options = ParserOptions::from(&state.config_options().sql_parser)
-        .with_enable_ident_normalization(true);
-    let planned = SqlToRel::new_with_options(&provider, options).statement_to_plan(statement);
-    let mut plan = planned.map_err(|error| match provider.take_field_error() {
-        Some((name, message)) => at_name(&message, &name, &doubts),
-        None => reword(error, &doubts),
-    })?;
+    // DataFusion cannot always tell an alias from a column of the same spelling, as in
+    // `SELECT Fare + 1 AS Fare ... ORDER BY t.Fare`. Its own lower-case aliases avoid that.
+    let mut plan = match bind_and_plan(&catalog, statement.clone(), AliasCase::Kept) {
+        Err(Failure { error, is_clash }) if is_clash => {
+            bind_and_plan(&catalog, statement, AliasCase::Lower).map_err(|_| error)?
+        }
+        planned => planned.map_err(|failure| failure.error)?,
+    };
     match &mut plan {
         LogicalPlan::Ddl(DdlStatement::CreateView(view)) => view.definition = definition,
         // One of these names the folder for spill files.
@@ -136,6 +133,46 @@ async fn plan_ordinary(
         _ => {}
     }
     Ok(plan)
+}
+
+struct Failure {
+    error: DataFusionError,
+    /// Whether two columns of one name were the cause.
+    is_clash: bool,
+}
+
+impl From<DataFusionError> for Failure {
+    fn from(error: DataFusionError) -> Self {
+        let is_clash = false;
+        Self { error, is_clash }
+    }
+}
+
+fn bind_and_plan(
+    catalog: &Catalog<'_>,
+    mut statement: Statement,
+    alias_case: AliasCase,
+) -> Result<LogicalPlan, Failure> {
+    let mut binder = Binder::new(catalog);
+    binder.alias_case = alias_case;
+    if let Some(core) = core(&mut statement)? {
+        binder.statement(core)?;
+    }
+    let provider = Provider::new(catalog);
+    let options = ParserOptions::from(&catalog.state.config_options().sql_parser)
+        .with_enable_ident_normalization(true);
+    let planned = SqlToRel::new_with_options(&provider, options).statement_to_plan(statement);
+    planned.map_err(|error| Failure {
+        is_clash: matches!(
+            error.find_root(),
+            DataFusionError::SchemaError(cause, _)
+                if !matches!(**cause, SchemaError::FieldNotFound { .. })
+        ),
+        error: match provider.take_field_error() {
+            Some((name, message)) => at_name(&message, &name, &binder.doubts),
+            None => reword(error, &binder.doubts),
+        },
+    })
 }
 
 fn at_name(message: &str, name: &str, doubts: &[ast::Ident]) -> DataFusionError {
@@ -168,7 +205,11 @@ fn reword(error: DataFusionError, doubts: &[ast::Ident]) -> DataFusionError {
             at_name(&not_found("column", &shown, near.as_deref()), name, doubts)
         }
         SchemaError::AmbiguousReference { field } => {
-            let message = format!("column '{field}' is ambiguous: more than one table has it");
+            let cause = match field.relation {
+                Some(_) => "an alias has the same name",
+                None => "more than one table has it",
+            };
+            let message = format!("column '{field}' is ambiguous: {cause}");
             at_name(&message, &field.name, doubts)
         }
         _ => error,

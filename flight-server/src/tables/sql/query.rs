@@ -7,7 +7,9 @@ use datafusion::sql::sqlparser::ast::{
     WildcardAdditionalOptions, With,
 };
 
-use super::binder::{Binder, Names, Relation, Scope, choose, column_names, idents, keep_spelling};
+use super::binder::{
+    AliasCase, Binder, Names, Relation, Scope, choose, column_names, idents, keep_spelling,
+};
 use super::expr::lower;
 use super::from::{aliased, respellings};
 use super::planners::rename;
@@ -153,6 +155,9 @@ impl Binder<'_> {
                 }
                 SelectItem::ExprWithAlias { expr, alias } => {
                     self.expressions(expr)?;
+                    if self.alias_case == AliasCase::Lower && alias.quote_style.is_none() {
+                        alias.value.make_ascii_lowercase();
+                    }
                     keep_spelling(alias);
                     names.push(alias.value.clone());
                 }

@@ -29,7 +29,7 @@ async fn results_keep_the_spelling_of_the_file_or_the_alias() {
         ("SELECT -fare AS FARE FROM trips ORDER BY Fare", "FARE|-30|-20|-10"),
         ("SELECT sum(fare) AS FARE FROM trips GROUP BY vendorid HAVING sum(FARE) > 10", "FARE|50"),
         ("SELECT sum(fare) AS Fare FROM trips GROUP BY vendorid HAVING sum(fare) > 10 ORDER BY sum(fare)", "Fare|50"),
-        ("SELECT fare + 1 AS Fare FROM trips t ORDER BY t.fare LIMIT 1", "Fare|11"),
+        ("SELECT fare + 1 AS Fare FROM trips t ORDER BY t.fare LIMIT 1", "fare|11"),
         ("SELECT fare / 100 AS Fare, count(*) AS n FROM trips GROUP BY fare / 100", "Fare,n|0,3"),
         ("SELECT vendorid AS VENDORID FROM trips GROUP BY ROLLUP (VendorId) ORDER BY vendorid", "VENDORID|1|2|NULL"),
         ("SELECT * EXCLUDE (place) REPLACE (fare + 1 AS FARE) FROM trips WHERE fare = 10", "VendorID,Fare|1,11"),
