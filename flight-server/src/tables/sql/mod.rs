@@ -107,20 +107,22 @@ async fn plan_ordinary(
     mut statement: Statement,
 ) -> Result<LogicalPlan> {
     let mut catalog = Catalog::new(state);
-    let mut definition = None;
+    let (mut definition, mut may_retry) = (None, false);
     if let Some(core) = core(&mut statement)? {
         if let ast::Statement::CreateView(_) = core {
             definition = Some(core.to_string());
         }
         catalog.load(access, core).await?;
+        may_retry = syntax::is_shallow_with_capital_alias(core);
     }
     // DataFusion cannot always tell an alias from a column of the same spelling, as in
     // `SELECT Fare + 1 AS Fare ... ORDER BY t.Fare`. Its own lower-case aliases avoid that.
-    let mut plan = match bind_and_plan(&catalog, statement.clone(), AliasCase::Kept) {
-        Err(Failure { error, is_clash }) if is_clash => {
-            bind_and_plan(&catalog, statement, AliasCase::Lower).map_err(|_| error)?
+    let spare = may_retry.then(|| statement.clone());
+    let mut plan = match (bind_and_plan(&catalog, statement, AliasCase::Kept), spare) {
+        (Err(Failure { error, is_clash }), Some(spare)) if is_clash => {
+            bind_and_plan(&catalog, spare, AliasCase::Lower).map_err(|_| error)?
         }
-        planned => planned.map_err(|failure| failure.error)?,
+        (planned, _) => planned.map_err(|failure| failure.error)?,
     };
     match &mut plan {
         LogicalPlan::Ddl(DdlStatement::CreateView(view)) => view.definition = definition,

@@ -1,8 +1,11 @@
-//! Small pieces of syntax that the binder puts into a statement.
+//! Small pieces of syntax that the binder puts into a statement, or looks for in one.
+
+use std::ops::ControlFlow;
 
 use datafusion::common::{Result, internal_err};
 use datafusion::sql::sqlparser::ast::{
-    Ident, ObjectName, Query, SetExpr, TableAlias, TableFactor, TableWithJoins,
+    Expr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, Statement, TableAlias,
+    TableFactor, TableWithJoins, Visit, Visitor,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -56,4 +59,51 @@ pub(super) fn select_all(relation: TableFactor) -> Result<Box<Query>> {
     let joins = Vec::new();
     select.from = vec![TableWithJoins { relation, joins }];
     Ok(query?)
+}
+
+/// Whether a select list has an alias with a capital letter, in a statement that is safe to clone.
+/// Cloning recurses with large frames, and a chain of ORs is as deep as it is long.
+pub(super) fn is_shallow_with_capital_alias(statement: &Statement) -> bool {
+    const MAX_DEPTH: usize = 256;
+
+    #[derive(Default)]
+    struct Survey {
+        depth: usize,
+        has_alias: bool,
+    }
+
+    impl Survey {
+        fn descend(&mut self) -> ControlFlow<()> {
+            self.depth += 1;
+            match self.depth > MAX_DEPTH {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
+            }
+        }
+    }
+
+    impl Visitor for Survey {
+        type Break = ();
+
+        fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+            self.descend()
+        }
+
+        fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+            self.depth -= 1;
+            ControlFlow::Continue(())
+        }
+
+        /// Never ascends again: each SELECT of a UNION is one level deeper than the next.
+        fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
+            self.has_alias |= select.projection.iter().any(|item| {
+                matches!(item, SelectItem::ExprWithAlias { alias, .. }
+                    if alias.value.bytes().any(|byte| byte.is_ascii_uppercase()))
+            });
+            self.descend()
+        }
+    }
+
+    let mut survey = Survey::default();
+    statement.visit(&mut survey).is_continue() && survey.has_alias
 }
