@@ -1,0 +1,115 @@
+//! A consumer's handle: it waits for a lane's next page, wherever that page is.
+
+use std::future::Future;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use futures::Stream;
+use tokio::task::JoinHandle;
+use tokio::time::{Sleep, sleep};
+
+use super::Shared;
+use super::lane::{Mode, Stored};
+use super::state::{Fetch, Seat};
+use crate::{Error, Result};
+
+/// A starved reader waits this long before it takes half-built pages. The wait doubles each time,
+/// so first rows come at once, and a fast reader does not grind a slow writer's pages into crumbs.
+const FIRST_LINGER: Duration = Duration::from_millis(2);
+const LONGEST_LINGER: Duration = Duration::from_millis(128);
+
+#[derive(Debug)]
+pub(crate) enum Delivery {
+    Page { number: u64, batch: RecordBatch, prompt: bool },
+    End { pages: u64, rows: u64 },
+}
+
+/// The pages of one lane, as a stream that must be polled inside a tokio runtime.
+///
+/// The stream ends only when every writer has finished. Any other outcome is an error.
+#[derive(Debug)]
+pub struct Reader {
+    shared: Arc<Shared>,
+    seat: Seat,
+    linger: Duration,
+    lingering: Option<Pin<Box<Sleep>>>,
+    loading: Option<JoinHandle<Result<Delivery>>>,
+    done: bool,
+}
+
+impl Reader {
+    pub(super) fn new(shared: Arc<Shared>, lane: usize, mode: Mode) -> Result<Self> {
+        let seat = shared.with(|state, fx| state.open(lane, mode, fx))?;
+        let linger = FIRST_LINGER;
+        Ok(Self { shared, seat, linger, lingering: None, loading: None, done: false })
+    }
+
+    pub(super) fn fetch(&mut self, cx: &Context<'_>) -> Result<Fetch> {
+        self.shared.with(|state, fx| state.fetch(&mut self.seat, cx.waker(), fx))
+    }
+
+    pub(super) fn sweep(&mut self, writes: u64) -> Result<()> {
+        self.seat.swept = writes;
+        self.shared.sweep(Some(self.seat.lane))
+    }
+
+    pub(crate) fn poll_delivery(&mut self, cx: &mut Context<'_>) -> Poll<Result<Delivery>> {
+        loop {
+            if let Some(loading) = &mut self.loading {
+                let loaded = ready!(Pin::new(loading).poll(cx));
+                self.loading = None;
+                let lost = |cause| Error::failed(format!("a spilled page was not read: {cause}"));
+                return Poll::Ready(loaded.map_err(lost)?);
+            }
+            match self.fetch(cx)? {
+                Fetch::Page { number, stored: Stored::Memory(page), prompt } => {
+                    self.lingering = None;
+                    let batch = page.batch.clone();
+                    return Poll::Ready(Ok(Delivery::Page { number, batch, prompt }));
+                }
+                Fetch::Page { number, stored: Stored::Disk(extent), prompt } => {
+                    let load = move || Ok(Delivery::Page { number, batch: extent.read()?, prompt });
+                    self.loading = Some(tokio::task::spawn_blocking(load));
+                }
+                Fetch::End { pages, rows } => return Poll::Ready(Ok(Delivery::End { pages, rows })),
+                Fetch::NotYet { half_built: None } => return Poll::Pending,
+                Fetch::NotYet { half_built: Some(writes) } => {
+                    let linger = self.linger;
+                    let timer = self.lingering.get_or_insert_with(|| Box::pin(sleep(linger)));
+                    ready!(timer.as_mut().poll(cx));
+                    self.lingering = None;
+                    self.linger = LONGEST_LINGER.min(linger * 2);
+                    self.sweep(writes)?;
+                }
+            }
+        }
+    }
+}
+
+impl Stream for Reader {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.done {
+            return Poll::Ready(None);
+        }
+        let item = match ready!(self.poll_delivery(cx)) {
+            Ok(Delivery::Page { batch, .. }) => return Poll::Ready(Some(Ok(batch))),
+            Ok(Delivery::End { .. }) => None,
+            Err(error) => Some(Err(error)),
+        };
+        self.done = true;
+        Poll::Ready(item)
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        if self.shared.with(|state, fx| state.leave(&self.seat, fx)) {
+            self.shared.discard(self.seat.lane);
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The task that moves a buffer's pages to disk, so that neither writers nor readers block on it.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use super::Shared;
+use super::state::SpillJob;
+use crate::disk::Appender;
+use crate::{Error, ErrorKind, Result, SpillStore};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Policy {
+    Stalled(Duration),
+    Everything,
+}
+
+pub(super) fn start(shared: &Arc<Shared>, store: &SpillStore, policy: Policy) -> Result<()> {
+    let runtime = tokio::runtime::Handle::try_current()
+        .map_err(|_| Error::invalid("a buffer that uses the disk needs a tokio runtime"))?;
+    let weak = Arc::downgrade(shared);
+    let appender = Appender::new(store);
+    runtime.spawn(async move {
+        if let Err(error) = run(&weak, appender, policy).await
+            && let Some(shared) = weak.upgrade()
+        {
+            shared.fail(error);
+        }
+    });
+    Ok(())
+}
+
+async fn run(weak: &Weak<Shared>, mut appender: Appender, policy: Policy) -> Result<()> {
+    let (shortest, longest) = (Duration::from_millis(5), Duration::from_millis(250));
+    let tick = match policy {
+        Policy::Stalled(timeout) => (timeout / 8).clamp(shortest, longest),
+        Policy::Everything => longest,
+    };
+    while let Some(shared) = weak.upgrade() {
+        if let Policy::Stalled(timeout) = policy {
+            shared.with(|state, fx| state.mark_stalled(timeout, fx.now));
+        }
+        let Some(jobs) = shared.with(|state, _| state.spill_jobs()) else { break };
+        if jobs.is_empty() {
+            let wanted = Arc::clone(&shared.spill_wanted);
+            drop(shared);
+            let _ = tokio::time::timeout(tick, wanted.notified()).await;
+            continue;
+        }
+        let writing = tokio::task::spawn_blocking(move || {
+            jobs.into_iter().try_for_each(|job| write(&shared, &mut appender, job, policy))?;
+            Ok::<_, Error>(appender)
+        });
+        appender = writing.await.map_err(|e| Error::failed(format!("spilling stopped: {e}")))??;
+    }
+    Ok(())
+}
+
+fn write(shared: &Shared, appender: &mut Appender, job: SpillJob, policy: Policy) -> Result<()> {
+    let extent = match job.page.extent.get() {
+        Some(extent) => extent.clone(),
+        None => {
+            let extent = appender.append(&job.page.batch).map_err(|cause| {
+                let why = match policy {
+                    Policy::Stalled(_) => "is not being read",
+                    Policy::Everything => "is retained",
+                };
+                let lane = job.lane;
+                let message = format!("partition {lane} {why}, and cannot go to disk: {cause}");
+                Error::new(ErrorKind::Exhausted, message)
+            })?;
+            job.page.extent.get_or_init(|| extent).clone()
+        }
+    };
+    shared.with(|state, fx| state.spilled(&job, extent, fx));
+    Ok(())
+}

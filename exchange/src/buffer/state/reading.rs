@@ -1,0 +1,241 @@
+//! The readers' side of the protocol: opening, fetching, acknowledging and leaving.
+
+use std::task::Waker;
+
+use super::{Effects, Phase, Routing, State};
+use crate::buffer::lane::{Mode, Status, Stored, register};
+use crate::{Error, ErrorKind, Result};
+
+/// One reader's place in a lane.
+#[derive(Debug)]
+pub(in crate::buffer) struct Seat {
+    pub lane: usize,
+    pub mode: Mode,
+    /// The next page, for readers whose pages stay in the lane.
+    cursor: u64,
+    epoch: u64,
+    took_a_page: bool,
+    saw_the_end: bool,
+    bytes_since_prompt: usize,
+    /// The value of `writes` when this reader last swept up half-built pages.
+    pub swept: u64,
+}
+
+#[derive(Debug)]
+pub(in crate::buffer) enum Fetch {
+    /// With `prompt`, the writers would gain from an acknowledgement as soon as this is consumed.
+    Page { number: u64, stored: Stored, prompt: bool },
+    /// With `half_built`, the count of writes at which a sweep might find rows for this reader.
+    NotYet { half_built: Option<u64> },
+    End { pages: u64, rows: u64 },
+}
+
+impl State {
+    fn check_lane(&self, lane: usize) -> Result<()> {
+        let last = self.lanes.len() - 1;
+        if lane > last {
+            let message = format!("partition {lane} is out of range: the last one is {last}");
+            return Err(Error::new(ErrorKind::OutOfRange, message));
+        }
+        Ok(())
+    }
+
+    pub fn open(&mut self, index: usize, mode: Mode, fx: &mut Effects) -> Result<Seat> {
+        self.check_lane(index)?;
+        self.check()?;
+        let shared = self.routing == Routing::OnDemand && mode == Mode::Plain;
+        let lane = &mut self.lanes[index];
+        let (start, resuming) = match mode {
+            Mode::Acknowledging { start, .. } => (start, lane.epoch > 0),
+            Mode::Owned | Mode::Plain => (0, false),
+        };
+        let used = |how: &str| {
+            Err(Error::conflict(format!(
+                "partition {index} {how}; create the exchange with retain = true to read a \
+                 partition more than once"
+            )))
+        };
+        if lane.status == Status::Left {
+            return used("was left half-read, and its remaining rows were dropped");
+        }
+        let exclusive = !self.retain && (!shared || lane.epoch > 0);
+        if exclusive {
+            if lane.counts.readers > 0 && !resuming && lane.status == Status::Open {
+                return used("already has a reader");
+            }
+            if start < lane.first || (!resuming && (lane.sent > 0 || lane.status != Status::Open)) {
+                return used("has already been read");
+            }
+        }
+        if start > lane.sent {
+            let sent = lane.sent;
+            let message = format!("partition {index}: page {start} asked for, but {sent} sent");
+            return Err(Error::invalid(message));
+        }
+        if let Mode::Acknowledging { window_bytes, .. } = mode {
+            if self.retain {
+                let message = "a retained partition is read with a bare ticket, from the start";
+                return Err(Error::invalid(message));
+            }
+            lane.epoch += 1;
+            lane.window_bytes = window_bytes;
+            fx.wakers.append(&mut lane.wakers);
+        }
+        lane.counts.readers += 1;
+        lane.active_at = fx.now;
+        Ok(Seat {
+            lane: index,
+            mode,
+            cursor: start,
+            epoch: lane.epoch,
+            took_a_page: false,
+            saw_the_end: false,
+            bytes_since_prompt: 0,
+            swept: 0,
+        })
+    }
+
+    pub fn fetch(&mut self, seat: &mut Seat, waker: &Waker, fx: &mut Effects) -> Result<Fetch> {
+        self.check()?;
+        let acknowledging = matches!(seat.mode, Mode::Acknowledging { .. });
+        let stays = acknowledging || self.retain;
+        let fair_share = self.budget.limit_bytes / self.lanes.len();
+        let lane = &mut self.lanes[seat.lane];
+        if lane.status == Status::Left || lane.epoch != seat.epoch {
+            let message = format!("partition {} was closed, or taken by another reader", seat.lane);
+            return Err(Error::conflict(message));
+        }
+        let number = if stays { seat.cursor.max(lane.first) } else { lane.first };
+        let fresh = number == lane.sent;
+        let complete = matches!(self.phase, Phase::Sealed) && self.unclaimed.is_empty();
+        if number == lane.end() && complete {
+            lane.status = Status::Consumed;
+            lane.starved_since = None;
+            seat.saw_the_end = true;
+            return Ok(Fetch::End { pages: number, rows: lane.counts.rows_in });
+        }
+        if acknowledging && fresh && lane.unacknowledged_bytes >= lane.window_bytes.max(1) {
+            register(&mut lane.wakers, waker);
+            return Ok(Fetch::NotYet { half_built: None });
+        }
+        if number == lane.end()
+            && let Some(entry) = self.unclaimed.pop_front()
+        {
+            lane.push(entry);
+            if self.unclaimed.is_empty() && matches!(self.phase, Phase::Sealed) {
+                self.lanes.iter_mut().for_each(|lane| fx.wakers.append(&mut lane.wakers));
+            }
+        }
+        let lane = &mut self.lanes[seat.lane];
+        let Some(entry) = lane.get(number) else {
+            return Ok(self.starve(seat, waker, fx));
+        };
+        let (stored, rows, bytes) = (entry.stored.clone(), entry.rows, entry.bytes);
+        if fresh {
+            lane.sent += 1;
+            lane.counts.rows_out += rows;
+            lane.unacknowledged_bytes += if acknowledging { bytes } else { 0 };
+        }
+        lane.active_at = fx.now;
+        seat.cursor = number + 1;
+        seat.took_a_page = true;
+        seat.bytes_since_prompt += bytes;
+        let prompt = seat.bytes_since_prompt >= lane.window_bytes.min(fair_share) / 4
+            || (seat.cursor == lane.end() && !self.suspended_writers.is_empty());
+        if prompt {
+            seat.bytes_since_prompt = 0;
+        }
+        if !stays && let Some(stored) = lane.pop() {
+            self.free(stored, fx);
+        }
+        Ok(Fetch::Page { number, stored, prompt })
+    }
+
+    fn starve(&mut self, seat: &Seat, waker: &Waker, fx: &Effects) -> Fetch {
+        let lane = &mut self.lanes[seat.lane];
+        register(&mut lane.wakers, waker);
+        lane.starved_since.get_or_insert(fx.now);
+        lane.spilling = self.retain;
+        if self.budget.has_half_built() && seat.swept != self.writes {
+            return Fetch::NotYet { half_built: Some(self.writes) };
+        }
+        if !std::mem::replace(&mut lane.listening, true) {
+            self.listening_lanes.push(seat.lane);
+        }
+        Fetch::NotYet { half_built: None }
+    }
+
+    pub fn acknowledge(
+        &mut self,
+        index: usize,
+        page: u64,
+        window_bytes: usize,
+        fx: &mut Effects,
+    ) -> Result<()> {
+        self.check_lane(index)?;
+        self.check()?;
+        let lane = &mut self.lanes[index];
+        if lane.epoch == 0 {
+            return Err(Error::conflict(format!("partition {index} has no reader that acknowledges")));
+        }
+        if page > lane.sent {
+            let sent = lane.sent;
+            let message = format!("partition {index}: {page} pages acknowledged, but {sent} sent");
+            return Err(Error::invalid(message));
+        }
+        lane.window_bytes = window_bytes;
+        lane.active_at = fx.now;
+        fx.wakers.append(&mut lane.wakers);
+        while self.lanes[index].first < page {
+            let lane = &mut self.lanes[index];
+            lane.unacknowledged_bytes -= lane.get(lane.first).map_or(0, |entry| entry.bytes);
+            let Some(stored) = lane.pop() else { break };
+            self.free(stored, fx);
+        }
+        Ok(())
+    }
+
+    pub fn close(&mut self, index: usize, fx: &mut Effects) -> Result<()> {
+        self.check_lane(index)?;
+        if self.retain {
+            return Ok(());
+        }
+        self.empty_lane(index, fx);
+        if self.lanes[index].status == Status::Open && self.check().is_ok() {
+            self.lanes[index].status = Status::Left;
+            self.wanted_lanes -= 1;
+            if self.wanted_lanes == 0 {
+                self.stop_writers(fx);
+            }
+        }
+        Ok(())
+    }
+
+    /// A reader is gone. Returns whether that closed its lane or failed the buffer.
+    pub fn leave(&mut self, seat: &Seat, fx: &mut Effects) -> bool {
+        let lane = &mut self.lanes[seat.lane];
+        lane.counts.readers -= 1;
+        lane.active_at = fx.now;
+        if lane.counts.readers == 0 {
+            lane.starved_since = None;
+            lane.wakers.clear();
+        }
+        match seat.mode {
+            _ if seat.saw_the_end || self.retain => false,
+            // A broken connection looks the same. The client resumes, or closes the lane itself.
+            Mode::Acknowledging { .. } => false,
+            Mode::Plain if !seat.took_a_page => false,
+            Mode::Plain if self.routing == Routing::OnDemand => {
+                let message = "a reader of this shared exchange left before the end, and the rows \
+                               that had been sent to it may be lost";
+                self.fail(Error::failed(message), fx);
+                true
+            }
+            Mode::Plain | Mode::Owned => self.close(seat.lane, fx).is_ok(),
+        }
+    }
+
+    pub fn count_network_bytes(&mut self, lane: usize, bytes: usize) {
+        self.lanes[lane].counts.network_bytes += bytes as u64;
+    }
+}

@@ -1,0 +1,186 @@
+//! A producer's handle: it copies rows into pages as the budget allows, and waits otherwise.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+
+use super::state::Admission;
+use super::{Shared, take_lanes};
+use crate::kernel::{Partitioner, compact, logical_bytes, retained_bytes};
+use crate::{Error, Result};
+
+/// A batch of this many rows is worth a page of its own, however narrow it is.
+const WHOLE_PAGE_ROWS: usize = 4096;
+
+/// Whether a writer should go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    /// Somebody may still read the rows.
+    Wanted,
+    /// Every reader has left, as after a `LIMIT`. That is no error, but the producer can stop.
+    Unwanted,
+}
+
+/// One producer of an [`OutputBuffer`](super::OutputBuffer).
+///
+/// Dropping it without [`finish`](Self::finish) fails the buffer, so that a producer that panics or
+/// is cancelled never looks like the end of the data.
+#[derive(Debug)]
+pub struct Writer {
+    shared: Arc<Shared>,
+    index: usize,
+    /// Set while a batch is partly written.
+    midway: bool,
+    finished: bool,
+}
+
+impl Writer {
+    pub(super) fn new(shared: Arc<Shared>) -> Result<Self> {
+        let keys = shared.distribution.splitting_keys().unwrap_or_default().to_vec();
+        let lanes = shared.distribution.half_built_pages();
+        let (schema, level) = (Arc::clone(&shared.schema), shared.level);
+        let partitioner =
+            Partitioner::new(schema, keys, lanes, level, shared.page_bytes, shared.page_rows)?;
+        let index = shared.with(|state, _| state.start_writer())?;
+        let mut stage = shared.stages[index].lock();
+        let partitioner = stage.insert(partitioner);
+        if lanes > 1 {
+            let left = shared.with(|state, _| state.left_lanes());
+            left.into_iter().for_each(|lane| partitioner.close(lane));
+        }
+        drop(stage);
+        Ok(Self { shared, index, midway: false, finished: false })
+    }
+
+    /// Adds the rows of `batch`, waiting while the buffer is full.
+    ///
+    /// If this is cancelled, only some of the rows may have been added, and the writer's next call
+    /// fails the buffer.
+    pub async fn write(&mut self, batch: RecordBatch) -> Result<Flow> {
+        self.check_not_midway()?;
+        let batch = self.conform(batch)?;
+        self.midway = true;
+        let flow = match self.whole_page(&batch)? {
+            Some(page) => {
+                drop(batch);
+                self.write_page(page).await?
+            }
+            None => self.write_rows(batch).await?,
+        };
+        self.midway = false;
+        Ok(flow)
+    }
+
+    /// Ends this producer's part. Readers see the end when every writer has finished.
+    pub fn finish(mut self) -> Result<()> {
+        self.check_not_midway()?;
+        let lanes = 0..self.shared.distribution.half_built_pages();
+        self.staged(0, |stage, out| take_lanes(stage, lanes, out))?;
+        self.finished = true;
+        self.shared.with(|state, fx| state.finish_writer(fx))
+    }
+
+    fn check_not_midway(&self) -> Result<()> {
+        if self.midway {
+            self.shared.fail(Error::failed("a producer was interrupted in the middle of a batch"));
+            return self.shared.with(|state, _| state.check());
+        }
+        Ok(())
+    }
+
+    /// Gives `batch` the buffer's schema, whose names, nullability and metadata may differ.
+    fn conform(&self, batch: RecordBatch) -> Result<RecordBatch> {
+        if batch.schema_ref() == &self.shared.schema {
+            return Ok(batch);
+        }
+        let (_, columns, rows) = batch.into_parts();
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        RecordBatch::try_new_with_options(Arc::clone(&self.shared.schema), columns, &options)
+            .map_err(|cause| Error::invalid(format!("a batch does not fit the schema: {cause}")))
+    }
+
+    /// `batch` as a page, where it need not be split and is neither too large nor too small.
+    fn whole_page(&self, batch: &RecordBatch) -> Result<Option<RecordBatch>> {
+        let Shared { page_bytes, page_rows, .. } = *self.shared;
+        let rows = batch.num_rows();
+        if self.shared.distribution.splitting_keys().is_some() || rows == 0 || rows > page_rows {
+            return Ok(None);
+        }
+        let bytes = logical_bytes(batch);
+        // Padding must not make a copy of a batch that was cut to the page size.
+        let largest = page_bytes + page_bytes / 64;
+        if bytes > largest || (bytes < page_bytes / 4 && rows < WHOLE_PAGE_ROWS) {
+            return Ok(None);
+        }
+        Ok(Some(compact(batch)?).filter(|page| retained_bytes(page) <= largest))
+    }
+
+    async fn write_page(&self, page: RecordBatch) -> Result<Flow> {
+        let Some(room) = self.admit(1).await? else { return Ok(Flow::Unwanted) };
+        self.staged(room, |stage, out| {
+            take_lanes(stage, 0..1, out)?;
+            out.push((0, page));
+            Ok(Flow::Wanted)
+        })
+    }
+
+    async fn write_rows(&self, batch: RecordBatch) -> Result<Flow> {
+        let mut batch = Some(batch);
+        let pages = self.shared.distribution.half_built_pages();
+        while let Some(room) = self.admit(pages).await? {
+            let done = self.staged(room, |stage, out| {
+                if let Some(batch) = batch.take() {
+                    stage.load(batch)?;
+                }
+                Ok(stage.fill(room, out)?)
+            })?;
+            if done {
+                return Ok(Flow::Wanted);
+            }
+        }
+        Ok(Flow::Unwanted)
+    }
+
+    /// Waits for room, which the caller must settle before it next waits.
+    async fn admit(&self, pages: usize) -> Result<Option<usize>> {
+        poll_fn(|cx| match self.shared.with(|state, _| state.admit(pages, cx.waker()))? {
+            Admission::Room(bytes) => Poll::Ready(Ok(Some(bytes))),
+            Admission::Unwanted => Poll::Ready(Ok(None)),
+            Admission::Full { sweep } => {
+                if sweep {
+                    self.shared.sweep(None)?;
+                }
+                Poll::Pending
+            }
+        })
+        .await
+    }
+
+    fn staged<T>(
+        &self,
+        granted_bytes: usize,
+        change: impl FnOnce(&mut Partitioner, &mut Vec<(usize, RecordBatch)>) -> Result<T>,
+    ) -> Result<T> {
+        let mut stage = self.shared.stages[self.index].lock();
+        let partitioner = stage.as_mut().expect("a writer's stage lives as long as the writer");
+        let outcome = self.shared.restage(partitioner, granted_bytes, change);
+        drop(stage);
+        outcome.inspect_err(|error| self.shared.fail(error.clone()))
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if !self.finished && self.shared.with(|state, _| state.is_wanted()) {
+            let cause = if std::thread::panicking() { "panicked" } else { "was dropped" };
+            self.shared.fail(Error::failed(format!("a producer {cause} before it had finished")));
+        }
+        let stage = self.shared.stages[self.index].lock().take();
+        let held = stage.map_or(0, |stage| stage.held_bytes());
+        if held > 0 {
+            self.shared.with(|state, fx| state.settle(0, held, 0, Vec::new(), fx));
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Fetching from a peer: DoGet from a page number, acknowledgements beside it, and resuming.
+
+use std::error::Error as _;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::Status;
+
+use super::check_schema;
+use super::inbox::{Inbox, Parcel};
+use crate::memory::Reservation;
+use crate::wire::ipc::{Decoded, Decoder};
+use crate::wire::ticket::{Resume, Ticket};
+use crate::wire::{ACKNOWLEDGE, CLOSE, LaneAction, Marker};
+use crate::{Compression, Connection, Error, ErrorKind, Result};
+
+/// An acknowledgement that the producer has not asked for waits this long for more to join it.
+const ACKNOWLEDGE_DELAY: Duration = Duration::from_millis(10);
+const FIRST_WINDOW_BYTES: usize = 2 << 20;
+
+/// How far a producer may send ahead. It widens as pages are consumed, so an input that nobody
+/// reads yet, such as the probe side of a join, takes little from the pool.
+#[derive(Debug)]
+pub(super) struct Window {
+    reservation: Reservation,
+    /// The page by which a producer may overrun the window.
+    floor_bytes: usize,
+    widest_bytes: usize,
+}
+
+impl Window {
+    pub fn new(floor: Reservation, widest_bytes: usize) -> Self {
+        Self { floor_bytes: floor.bytes(), reservation: floor, widest_bytes }
+    }
+
+    fn widen(&mut self) -> usize {
+        let bytes = self.reservation.bytes() - self.floor_bytes;
+        let wanted = bytes.saturating_mul(4).max(FIRST_WINDOW_BYTES).min(self.widest_bytes);
+        if self.reservation.grow_to(self.floor_bytes.saturating_add(wanted)) { wanted } else { bytes }
+    }
+}
+
+pub(super) struct Pump {
+    pub inbox: Arc<Inbox>,
+    pub index: usize,
+    pub schema: SchemaRef,
+    pub connection: Connection,
+    pub name: String,
+    pub lane: usize,
+    pub window: Mutex<Window>,
+    pub compression: Compression,
+    pub resume_timeout: Duration,
+}
+
+enum Fault {
+    /// The connection's: worth another try.
+    Broken(String),
+    Final(Error),
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Final(error)
+    }
+}
+
+impl From<Status> for Fault {
+    fn from(status: Status) -> Self {
+        if let Some(error) = Error::verdict_of(&status) {
+            return Self::Final(error);
+        }
+        let root = std::iter::successors(status.source(), |cause| (*cause).source()).last();
+        Self::Broken(root.map_or_else(|| status.message().to_owned(), ToString::to_string))
+    }
+}
+
+/// Paces the attempts to reach a peer, and gives up in the end.
+#[derive(Default)]
+struct Retry {
+    broken_since: Option<Instant>,
+}
+
+impl Retry {
+    async fn after(&mut self, fault: Fault, pump: &Pump) -> Result<()> {
+        let cause = match fault {
+            Fault::Broken(cause) => cause,
+            Fault::Final(error) => return Err(error),
+        };
+        let broken_for = self.broken_since.get_or_insert_with(Instant::now).elapsed();
+        if broken_for >= pump.resume_timeout {
+            let (peer, seconds) = (&pump.connection.peer, broken_for.as_secs());
+            let message = format!("cannot reach {peer}, after trying for {seconds} s: {cause}");
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        }
+        tracing::debug!(peer = pump.connection.peer, cause, "trying again");
+        sleep((broken_for / 2).clamp(Duration::from_millis(2), Duration::from_millis(500))).await;
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Received {
+    pages: u64,
+    rows: u64,
+}
+
+impl Pump {
+    pub async fn run(self) {
+        let duty = self.inbox.duty();
+        duty.end(tokio::select! {
+            outcome = self.receive() => outcome,
+            Err(error) = self.acknowledge() => Err(error),
+            () = self.inbox.closed() => Ok(()),
+        });
+        let close = async {
+            if let Err(error) = self.act(CLOSE, None).await {
+                tracing::debug!(%error, "a lane was not closed");
+            }
+        };
+        let release = async {
+            self.inbox.closed().await;
+            self.window.lock().reservation.shrink_to(0);
+        };
+        tokio::join!(close, release);
+    }
+
+    async fn receive(&self) -> Result<()> {
+        let (mut received, mut retry) = (Received::default(), Retry::default());
+        while let Err(fault) = self.stream(&mut received, &mut retry).await {
+            retry.after(fault, self).await?;
+        }
+        Ok(())
+    }
+
+    async fn stream(&self, received: &mut Received, retry: &mut Retry) -> std::result::Result<(), Fault> {
+        let window_bytes = self.window.lock().widen();
+        let resume = Resume { page: received.pages, window_bytes, compression: self.compression };
+        let ticket = Ticket { name: self.name.clone(), lane: self.lane, resume: Some(resume) };
+        let request = self.connection.request(arrow_flight::Ticket::new(ticket.to_string()));
+        let mut stream = self.connection.client().do_get(request).await?.into_inner();
+        let cut_short = || Fault::Broken("the stream stopped before its end".to_owned());
+        let first = stream.message().await?.ok_or_else(cut_short)?;
+        let Decoded::Schema(schema) = Decoder::default().decode(&first)? else {
+            return Err(self.misbehaved("did not begin with a schema").into());
+        };
+        check_schema(&self.schema, &schema)?;
+        let (opened, mut messages) = (Instant::now(), Vec::new());
+        loop {
+            let message = stream.message().await;
+            // A lane may be quiet for hours between two breaks, and each deserves its own tries.
+            if opened.elapsed() > self.resume_timeout / 4 {
+                *retry = Retry::default();
+            }
+            let message = message?.ok_or_else(cut_short)?;
+            if message.app_metadata.is_empty() {
+                messages.push(message);
+                continue;
+            }
+            match Marker::decode(&message.app_metadata)? {
+                Marker::Page { number, rows, prompt } if number == received.pages => {
+                    messages.push(message);
+                    let (schema, messages) = (Arc::clone(&schema), std::mem::take(&mut messages));
+                    self.inbox.push(self.index, prompt, Parcel::Wire { schema, messages, rows });
+                    received.pages += 1;
+                    received.rows = received.rows.saturating_add(rows);
+                    *retry = Retry::default();
+                }
+                Marker::End { pages, rows } if (pages, rows) == (received.pages, received.rows) => {
+                    return Ok(());
+                }
+                marker => {
+                    let Received { pages, rows } = received;
+                    let what = format!("sent {marker:?} after {pages} pages of {rows} rows");
+                    return Err(self.misbehaved(&what).into());
+                }
+            }
+        }
+    }
+
+    fn misbehaved(&self, what: &str) -> Error {
+        Error::failed(format!("{} {what}, for {}/{}", self.connection.peer, self.name, self.lane))
+    }
+
+    /// One acknowledgement is in flight at a time, and each covers all that was consumed by then.
+    async fn acknowledge(&self) -> Result<()> {
+        let (mut progress, mut acknowledged) = (self.inbox.progress(self.index), 0);
+        while progress.wait_for(|progress| progress.consumed > acknowledged).await.is_ok() {
+            let prompted = progress.wait_for(|progress| progress.prompted > acknowledged);
+            let _ = timeout(ACKNOWLEDGE_DELAY, prompted).await.is_ok();
+            acknowledged = progress.borrow().consumed;
+            let window_bytes = self.window.lock().widen();
+            self.act(ACKNOWLEDGE, Some((acknowledged, window_bytes))).await?;
+        }
+        Ok(())
+    }
+
+    async fn act(&self, kind: &str, page_and_window: Option<(u64, usize)>) -> Result<()> {
+        let (page, window) = page_and_window.unzip();
+        let action = LaneAction { name: self.name.clone(), partition: self.lane, page, window };
+        let mut retry = Retry::default();
+        loop {
+            let request = self.connection.request(action.encode(kind));
+            // Reading the empty answer ends the stream. Dropping it would reset it.
+            let call = async { self.connection.client().do_action(request).await?.into_inner().message().await };
+            match call.await {
+                Ok(_) => return Ok(()),
+                Err(status) => retry.after(status.into(), self).await?,
+            }
+        }
+    }
+}

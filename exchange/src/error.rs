@@ -1,0 +1,131 @@
+//! The one error type, which keeps its kind and its cause across the wire.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use arrow::error::ArrowError;
+use tonic::metadata::MetadataValue;
+use tonic::{Code, Status};
+
+/// A result with this crate's [`Error`].
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Marks a status as the exchange's own verdict, which a client must not retry as it would a broken
+/// connection.
+const VERDICT: &str = "flightx-verdict";
+
+/// Status text travels percent-encoded in a header, and gRPC's C core allows 8 KiB for all headers.
+const MAX_STATUS_BYTES: usize = 2000;
+
+/// What went wrong, in the terms that a caller can act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request or the data is malformed.
+    Invalid,
+    /// There is no buffer of that name.
+    NotFound,
+    /// There is no lane of that number.
+    OutOfRange,
+    /// The request is well formed, but not possible now: the lane has a reader, or was consumed.
+    Conflict,
+    /// Memory or disk ran out.
+    Exhausted,
+    /// A peer could not be reached, and resuming did not help.
+    Unavailable,
+    /// The buffer was withdrawn on purpose.
+    Cancelled,
+    /// A producer failed, so the data is incomplete.
+    Failed,
+}
+
+/// An error of the exchange. It is cheap to clone, because every reader gets the same one.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: Arc<str>,
+}
+
+impl Error {
+    /// An error to pass to [`OutputBuffer::fail`](crate::OutputBuffer::fail).
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into().into() }
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn conflict(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Conflict, message)
+    }
+
+    pub(crate) fn failed(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Failed, message)
+    }
+
+    /// The peer's own error, or `None` where `status` only tells of a broken connection.
+    pub(crate) fn verdict_of(status: &Status) -> Option<Self> {
+        let kind = match status.code() {
+            Code::InvalidArgument => ErrorKind::Invalid,
+            Code::NotFound => ErrorKind::NotFound,
+            Code::OutOfRange => ErrorKind::OutOfRange,
+            Code::FailedPrecondition => ErrorKind::Conflict,
+            Code::Unauthenticated | Code::PermissionDenied | Code::Unimplemented => {
+                ErrorKind::Failed
+            }
+            _ if !status.metadata().contains_key(VERDICT) => return None,
+            Code::ResourceExhausted => ErrorKind::Exhausted,
+            Code::Unavailable => ErrorKind::Unavailable,
+            Code::Cancelled => ErrorKind::Cancelled,
+            _ => ErrorKind::Failed,
+        };
+        Some(Self::new(kind, status.message()))
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        Self::invalid(error.to_string())
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let code = match error.kind {
+            ErrorKind::Invalid => Code::InvalidArgument,
+            ErrorKind::NotFound => Code::NotFound,
+            ErrorKind::OutOfRange => Code::OutOfRange,
+            ErrorKind::Conflict => Code::FailedPrecondition,
+            ErrorKind::Exhausted => Code::ResourceExhausted,
+            ErrorKind::Unavailable => Code::Unavailable,
+            ErrorKind::Cancelled => Code::Cancelled,
+            ErrorKind::Failed => Code::Aborted,
+        };
+        let mut status = Status::new(code, shorten(&error.message));
+        status.metadata_mut().insert(VERDICT, MetadataValue::from_static("1"));
+        status
+    }
+}
+
+/// Keeps both ends of a long message: the place tends to come first and the cause last.
+fn shorten(text: &str) -> String {
+    if text.len() <= MAX_STATUS_BYTES {
+        return text.to_owned();
+    }
+    let head = text.floor_char_boundary(MAX_STATUS_BYTES * 2 / 3);
+    let tail = text.ceil_char_boundary(text.len() - MAX_STATUS_BYTES / 3);
+    format!("{} ... {}", &text[..head], &text[tail..])
+}
+
+/// The message of a caught panic.
+pub fn panic_text(panic: &(dyn Any + Send)) -> &str {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    owned.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}

@@ -1,0 +1,253 @@
+//! The Flight service over a set of named buffers.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::writer::IpcWriteOptions;
+use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
+use arrow_flight::{
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightEndpoint, FlightInfo,
+    HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaAsIpc, SchemaResult,
+};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::RwLock;
+use prost::Message;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::buffer::{Delivery, Mode};
+use crate::wire::ipc::Encoder;
+use crate::wire::plain::{plain_schema, to_plain};
+use crate::wire::ticket::Ticket;
+use crate::wire::{ACKNOWLEDGE, CLOSE, LaneAction, Marker};
+use crate::{Compression, Error, ErrorKind, OutputBuffer, Reader, Result};
+
+/// What gRPC puts before each message.
+const MESSAGE_PREFIX_BYTES: usize = 5;
+
+type Reply<T> = std::result::Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, std::result::Result<T, Status>>;
+
+/// Offers output buffers to [`ExchangeClient`](crate::ExchangeClient)s and to any other Flight
+/// client, which reads lane 3 of the buffer `orders` with the ticket `orders/3`.
+///
+/// Mount [`into_server`](Self::into_server) in a tonic server, best one from
+/// [`tuned_server`](crate::tuned_server). A server that has a Flight service of its own can instead
+/// pass `do_get` and `do_action` on to this one. Clones share the buffers.
+#[derive(Clone, Debug, Default)]
+pub struct ExchangeService {
+    buffers: Arc<RwLock<BTreeMap<String, OutputBuffer>>>,
+}
+
+impl ExchangeService {
+    /// A service with no buffers.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The service in the form that tonic's `add_service` takes.
+    pub fn into_server(self) -> FlightServiceServer<Self> {
+        FlightServiceServer::new(self)
+    }
+
+    /// Offers `buffer` under `name`. Do this before its readers are told of it.
+    pub fn publish(&self, name: impl Into<String>, buffer: OutputBuffer) -> Result<()> {
+        let (name, mut buffers) = (name.into(), self.buffers.write());
+        if buffers.contains_key(&name) {
+            return Err(Error::conflict(format!("the exchange '{name}' already exists")));
+        }
+        buffers.insert(name, buffer);
+        Ok(())
+    }
+
+    /// Stops offering a buffer. Its open readers go on, unless the caller fails it.
+    pub fn withdraw(&self, name: &str) -> Option<OutputBuffer> {
+        self.buffers.write().remove(name)
+    }
+
+    /// The buffer that is published as `name`.
+    pub fn buffer(&self, name: &str) -> Result<OutputBuffer> {
+        let unknown = || Error::new(ErrorKind::NotFound, format!("there is no exchange '{name}'"));
+        self.buffers.read().get(name).cloned().ok_or_else(unknown)
+    }
+
+    fn described(&self, descriptor: &FlightDescriptor) -> Result<(String, OutputBuffer)> {
+        match descriptor.path.as_slice() {
+            [name] => Ok((name.clone(), self.buffer(name)?)),
+            _ => Err(Error::invalid("the descriptor must be a path of one name")),
+        }
+    }
+}
+
+/// The buffer that a ticket names.
+pub fn ticket_buffer(ticket: &[u8]) -> Result<String> {
+    Ok(Ticket::parse(ticket)?.name)
+}
+
+/// The buffer that an action names, or `None` for an action that is not the exchange's.
+pub fn action_buffer(action: &Action) -> Option<Result<String>> {
+    Some(LaneAction::decode(action)?.map(|action| action.name))
+}
+
+/// The answer to a bare ticket. HTTP/2 flow control is the backpressure: a page leaves the buffer
+/// only when the transport asks for more.
+pub fn serve_plain(buffer: &OutputBuffer, lane: usize) -> Result<Replies<FlightData>> {
+    let schema = plain_schema(buffer.schema());
+    let mut encoder = Encoder::new(Arc::clone(&schema), Compression::None)?;
+    let reader = buffer.open(lane, Mode::Plain)?;
+    let first = encoder.schema();
+    let pieces: Box<dyn Iterator<Item = _> + Send> = Box::new(std::iter::empty());
+    let state = (reader, pieces, schema);
+    let pieces = stream::try_unfold(state, |(mut reader, mut pieces, schema)| async move {
+        loop {
+            if let Some(piece) = pieces.next().transpose()? {
+                return Ok::<_, Error>(Some((piece, (reader, pieces, schema))));
+            }
+            let Some(page) = reader.try_next().await? else { return Ok(None) };
+            pieces = Box::new(to_plain(page, SchemaRef::clone(&schema)));
+        }
+    });
+    let messages = pieces.map(move |piece| {
+        let (dictionaries, rows) = encoder.page(&piece?)?;
+        Result::Ok(stream::iter(dictionaries.into_iter().chain([rows]).map(Ok)))
+    });
+    Ok(counted(buffer, lane, first, messages.try_flatten().boxed()))
+}
+
+/// The answer to an exchange client: numbered pages, and then the end with its counts.
+fn serve_numbered(reader: Reader, encoder: Encoder) -> BoxStream<'static, Result<FlightData>> {
+    let messages = stream::try_unfold(Some((reader, encoder)), |state| async move {
+        let Some((mut reader, mut encoder)) = state else { return Ok::<_, Error>(None) };
+        Ok(Some(match poll_fn(|cx| reader.poll_delivery(cx)).await? {
+            Delivery::Page { number, batch, prompt } => {
+                let marker = Marker::Page { number, rows: batch.num_rows() as u64, prompt };
+                let (mut messages, rows) = encoder.page(&batch)?;
+                messages.push(rows.with_app_metadata(marker.encode()));
+                (messages, Some((reader, encoder)))
+            }
+            Delivery::End { pages, rows } => {
+                let marker = Marker::End { pages, rows };
+                (vec![FlightData::new().with_app_metadata(marker.encode())], None)
+            }
+        }))
+    });
+    messages.map_ok(|messages| stream::iter(messages).map(Ok)).try_flatten().boxed()
+}
+
+/// Sends the schema at once, since some clients open their next stream only when it has come.
+fn counted(
+    buffer: &OutputBuffer,
+    lane: usize,
+    schema: FlightData,
+    messages: BoxStream<'static, Result<FlightData>>,
+) -> Replies<FlightData> {
+    let buffer = buffer.clone();
+    let count = move |message: &FlightData| {
+        buffer.count_network_bytes(lane, MESSAGE_PREFIX_BYTES + message.encoded_len());
+    };
+    stream::iter([Ok(schema)]).chain(messages).inspect_ok(count).map_err(Status::from).boxed()
+}
+
+fn flight_info(name: &str, buffer: &OutputBuffer) -> Result<FlightInfo> {
+    let endpoint = |lane| FlightEndpoint::new().with_ticket(arrow_flight::Ticket::new(format!("{name}/{lane}")));
+    Ok(FlightInfo::new()
+        .try_with_schema(&plain_schema(buffer.schema()))?
+        .with_descriptor(FlightDescriptor::new_path(vec![name.to_owned()]))
+        .with_endpoints((0..buffer.distribution().lanes()).map(endpoint).collect()))
+}
+
+fn is_from_this_host<T>(request: &Request<T>) -> bool {
+    let Some(peer) = request.remote_addr() else { return true };
+    peer.ip().is_loopback() || request.local_addr().is_some_and(|own| own.ip() == peer.ip())
+}
+
+fn unsupported<T>(call: &str) -> Reply<T> {
+    Err(Status::unimplemented(format!("the exchange does not support {call}")))
+}
+
+#[tonic::async_trait]
+impl FlightService for ExchangeService {
+    type HandshakeStream = Replies<HandshakeResponse>;
+    type ListFlightsStream = Replies<FlightInfo>;
+    type DoGetStream = Replies<FlightData>;
+    type DoPutStream = Replies<PutResult>;
+    type DoExchangeStream = Replies<FlightData>;
+    type DoActionStream = Replies<arrow_flight::Result>;
+    type ListActionsStream = Replies<ActionType>;
+
+    async fn do_get(&self, request: Request<arrow_flight::Ticket>) -> Reply<Self::DoGetStream> {
+        let Ticket { name, lane, resume } = Ticket::parse(&request.get_ref().ticket)?;
+        let buffer = self.buffer(&name)?;
+        let named = |error: Error| Error::new(error.kind(), format!("exchange '{name}': {error}"));
+        let Some(resume) = resume else {
+            return Ok(Response::new(serve_plain(&buffer, lane).map_err(named)?));
+        };
+        let compression = match resume.compression {
+            Compression::Auto if is_from_this_host(&request) => Compression::None,
+            asked => asked,
+        };
+        let encoder = Encoder::new(Arc::clone(buffer.schema()), compression)?;
+        let mode = Mode::Acknowledging { start: resume.page, window_bytes: resume.window_bytes };
+        let reader = buffer.open(lane, mode)?;
+        let schema = encoder.schema();
+        Ok(Response::new(counted(&buffer, lane, schema, serve_numbered(reader, encoder))))
+    }
+
+    async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
+        let kind = &request.get_ref().r#type;
+        let Some(action) = LaneAction::decode(request.get_ref()).transpose()? else {
+            return unsupported(&format!("the action '{}'", kind.chars().take(100).collect::<String>()));
+        };
+        let buffer = self.buffer(&action.name)?;
+        match action.page.zip(action.window) {
+            _ if kind == CLOSE => buffer.close_lane(action.partition)?,
+            Some((page, window)) => buffer.acknowledge(action.partition, page, window)?,
+            None => return Err(Status::invalid_argument("'acknowledge' needs page and window")),
+        }
+        Ok(Response::new(stream::empty().boxed()))
+    }
+
+    async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
+        let actions = [
+            (ACKNOWLEDGE, "Frees the pages of a partition that have been consumed"),
+            (CLOSE, "Gives up a partition, so that it holds nobody up"),
+        ];
+        let actions = actions
+            .map(|(name, text)| Ok(ActionType { r#type: name.into(), description: text.into() }));
+        Ok(Response::new(stream::iter(actions).boxed()))
+    }
+
+    async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
+        let buffers = stream::iter(self.buffers.read().clone());
+        Ok(Response::new(buffers.map(|(name, buffer)| Ok(flight_info(&name, &buffer)?)).boxed()))
+    }
+
+    async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+        let (name, buffer) = self.described(request.get_ref())?;
+        Ok(Response::new(flight_info(&name, &buffer)?))
+    }
+
+    async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
+        let schema = plain_schema(self.described(request.get_ref())?.1.schema());
+        let result = SchemaAsIpc::new(&schema, &IpcWriteOptions::default()).try_into();
+        Ok(Response::new(result.map_err(Error::from)?))
+    }
+
+    async fn handshake(&self, _: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {
+        unsupported("Handshake")
+    }
+
+    async fn poll_flight_info(&self, _: Request<FlightDescriptor>) -> Reply<PollInfo> {
+        unsupported("PollFlightInfo")
+    }
+
+    async fn do_put(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        unsupported("DoPut")
+    }
+
+    async fn do_exchange(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {
+        unsupported("DoExchange")
+    }
+}

@@ -1,0 +1,99 @@
+//! What goes over the wire: tickets, actions, page markers and Arrow IPC messages.
+
+pub(crate) mod ipc;
+pub(crate) mod plain;
+pub(crate) mod ticket;
+
+use std::fmt;
+use std::str::FromStr;
+
+use arrow_flight::Action;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+/// How an exchange client wants its pages compressed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Compression {
+    /// None between processes of one host. Elsewhere LZ4, for as long as it shrinks the pages.
+    #[default]
+    Auto,
+    /// Never.
+    None,
+    /// LZ4 frames.
+    Lz4,
+    /// Zstandard at level 1.
+    Zstd,
+}
+
+impl Compression {
+    const NAMES: [(Self, &str); 4] =
+        [(Self::Auto, "auto"), (Self::None, "none"), (Self::Lz4, "lz4"), (Self::Zstd, "zstd")];
+}
+
+impl FromStr for Compression {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let known = Self::NAMES.iter().find(|(_, name)| name.eq_ignore_ascii_case(text));
+        known.map(|(compression, _)| *compression).ok_or_else(|| {
+            Error::invalid(format!("'{text}' is not a compression: use auto, none, lz4 or zstd"))
+        })
+    }
+}
+
+impl fmt::Display for Compression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let known = Self::NAMES.iter().find(|(compression, _)| compression == self);
+        f.write_str(known.map_or("auto", |(_, name)| name))
+    }
+}
+
+/// The `app_metadata` of the messages to an exchange client.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Marker {
+    Page { number: u64, rows: u64, prompt: bool },
+    End { pages: u64, rows: u64 },
+}
+
+impl Marker {
+    pub fn encode(&self) -> Bytes {
+        serde_json::to_vec(self).expect("numbers always serialise").into()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        serde_json::from_slice(bytes)
+            .map_err(|cause| Error::invalid(format!("a page's marker is garbled: {cause}")))
+    }
+}
+
+pub(crate) const ACKNOWLEDGE: &str = "acknowledge";
+pub(crate) const CLOSE: &str = "close";
+
+/// The body of both actions. `close` needs only the first two fields.
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LaneAction {
+    pub name: String,
+    pub partition: usize,
+    pub page: Option<u64>,
+    pub window: Option<usize>,
+}
+
+impl LaneAction {
+    pub fn encode(&self, kind: &str) -> Action {
+        Action::new(kind, serde_json::to_vec(self).expect("text and numbers always serialise"))
+    }
+
+    /// `None` for an action that is not the exchange's.
+    pub fn decode(action: &Action) -> Option<Result<Self>> {
+        [ACKNOWLEDGE, CLOSE].contains(&action.r#type.as_str()).then(|| {
+            serde_json::from_slice(&action.body).map_err(|cause| {
+                Error::invalid(format!("the body of the action '{}' is garbled: {cause}", action.r#type))
+            })
+        })
+    }
+}

@@ -1,0 +1,7 @@
+//! The exchange through its public API, with real sockets and files.
+
+mod backpressure;
+mod disk;
+mod network;
+mod support;
+mod types;
