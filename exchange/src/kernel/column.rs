@@ -110,10 +110,7 @@ impl<'a> Layout<'a> {
     }
 
     fn views<T: ByteViewType>(array: &'a GenericByteViewArray<T>) -> Self {
-        Self::Views(Views {
-            views: array.views(),
-            data: array.data_buffers(),
-        })
+        Self::Views(Views { views: array.views(), data: array.data_buffers() })
     }
 
     fn list<O: OffsetSizeTrait>(array: &'a GenericListArray<O>) -> Self {
@@ -151,11 +148,7 @@ impl<'a> Ints<'a> {
         let width = size_of::<T>();
         let unsigned_max = usize::try_from(u64::MAX >> (64 - 8 * width)).unwrap_or(usize::MAX);
         let signed = T::from_usize(unsigned_max).is_none();
-        Self {
-            buffer: values.inner(),
-            width,
-            max: unsigned_max >> usize::from(signed),
-        }
+        Self { buffer: values.inner(), width, max: unsigned_max >> usize::from(signed) }
     }
 
     #[inline(always)]
@@ -217,7 +210,5 @@ pub(super) fn union_rows(
     type_id: i8,
     rows: impl Iterator<Item = usize>,
 ) -> Vec<usize> {
-    rows.filter(|&row| union.type_id(row) == type_id)
-        .map(|row| union.value_offset(row))
-        .collect()
+    rows.filter(|&row| union.type_id(row) == type_id).map(|row| union.value_offset(row)).collect()
 }

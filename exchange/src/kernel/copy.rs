@@ -10,20 +10,24 @@ use arrow::util::bit_mask::set_bits;
 
 use super::column::Ints;
 use super::page::{Slot, VALIDITY, VALUES};
+use super::prefetch::{self, LEAD_BYTES, NextColumn};
 use super::rows::Rows;
 use super::views::Views;
 use super::walk::Pass;
 
-pub(super) struct Append<'a>(pub &'a mut [Slot]);
+pub(super) struct Append<'a, 'b> {
+    pub slots: &'a mut [Slot],
+    pub next: &'a mut NextColumn<'b>,
+}
 
-impl Pass for Append<'_> {
+impl Pass for Append<'_, '_> {
     fn slots(&self) -> &[Slot] {
-        self.0
+        self.slots
     }
 
     #[inline(always)]
     fn validity(&mut self, at: usize, nulls: Option<&NullBuffer>, rows: impl Rows) {
-        let slot = &mut self.0[at];
+        let slot = &mut self.slots[at];
         let out = &mut slot.parts[VALIDITY];
         match nulls {
             Some(nulls) => {
@@ -38,45 +42,47 @@ impl Pass for Append<'_> {
     }
 
     fn bits(&mut self, at: usize, bits: &BooleanBuffer, rows: impl Rows) {
-        let slot = &mut self.0[at];
+        let slot = &mut self.slots[at];
         push_bits(&mut slot.parts[VALUES], slot.len, bits, rows);
     }
 
     #[inline(always)]
     fn fixed(&mut self, at: usize, values: &[u8], width: usize, rows: impl Rows) {
-        let out = &mut self.0[at].parts[VALUES];
+        let out = &mut self.slots[at].parts[VALUES];
         match width {
-            1 => gather::<1>(out, values, rows),
-            2 => gather::<2>(out, values, rows),
-            4 => gather::<4>(out, values, rows),
-            8 => gather::<8>(out, values, rows),
-            16 => gather::<16>(out, values, rows),
-            32 => gather::<32>(out, values, rows),
-            _ => rows
-                .iter()
-                .for_each(|row| push_bytes(out, &values[row * width..], width)),
+            1 => gather::<1>(out, values, rows, self.next),
+            2 => gather::<2>(out, values, rows, self.next),
+            4 => gather::<4>(out, values, rows, self.next),
+            8 => gather::<8>(out, values, rows, self.next),
+            16 => gather::<16>(out, values, rows, self.next),
+            32 => gather::<32>(out, values, rows, self.next),
+            _ => {
+                let mut out = Tail::of(out);
+                rows.iter().for_each(|row| out.push(values, row * width, width));
+            }
         }
     }
 
     fn bytes(&mut self, at: usize, offsets: Ints, data: &[u8], rows: impl Rows) {
-        let [ends, _, out] = &mut self.0[at].parts;
+        let [ends, _, out] = &mut self.slots[at].parts;
         if let Some(span) = rows.span() {
             let (base, first) = (out.len(), offsets.get(span.start));
             out.extend_from_slice(&data[first..offsets.get(span.end)]);
             let end = |row| offsets.get(row + 1) - first + base;
             return push_ints(ends, offsets.width, span.map(end));
         }
-        let copy = |row| {
-            let range = offsets.range(row);
-            push_bytes(out, &data[range.start..], range.len());
-            out.len()
-        };
-        push_ints(ends, offsets.width, rows.iter().map(copy));
+        self.next.advance(rows.len());
+        match offsets.width {
+            4 => push_strings::<4>(ends, out, offsets.buffer, data, rows),
+            _ => push_strings::<8>(ends, out, offsets.buffer, data, rows),
+        }
     }
 
     fn views(&mut self, at: usize, views: Views, nulls: Option<&NullBuffer>, rows: impl Rows) {
-        let [out, _, data] = &mut self.0[at].parts;
-        views.append(nulls, rows, out, data);
+        let [out, _, data] = &mut self.slots[at].parts;
+        let first = out.len() / size_of::<u128>();
+        gather::<16>(out, views.views.inner(), rows, self.next);
+        views.adopt(nulls, rows, &mut out.typed_data_mut()[first..], data);
     }
 
     fn ints(
@@ -86,29 +92,77 @@ impl Pass for Append<'_> {
         width: usize,
         values: impl ExactSizeIterator<Item = usize>,
     ) {
-        push_ints(&mut self.0[at].parts[part], width, values);
+        push_ints(&mut self.slots[at].parts[part], width, values);
     }
 
     fn limit(&mut self, value: usize, max: usize) {
-        assert!(
-            value <= max,
-            "rows were copied that were measured as too many"
-        );
+        assert!(value <= max, "rows were copied that were measured as too many");
     }
 
     fn advance(&mut self, at: usize, rows: usize) {
-        self.0[at].len += rows;
+        self.slots[at].len += rows;
     }
 }
 
 /// Appends the `N`-byte values of `rows`.
-#[inline]
-pub(super) fn gather<const N: usize>(out: &mut MutableBuffer, values: &[u8], rows: impl Rows) {
+#[inline(never)]
+fn gather<const N: usize>(
+    out: &mut MutableBuffer,
+    values: &[u8],
+    rows: impl Rows,
+    next: &mut NextColumn,
+) {
+    /// The rows between two requests for memory.
+    const STEP: usize = 16;
     let values = values.as_chunks::<N>().0;
-    match rows.span() {
-        Some(span) => out.extend_from_slice(values[span].as_flattened()),
-        None => push_all(out, rows.iter().map(|row| values[row])),
+    if let Some(span) = rows.span() {
+        return out.extend_from_slice(values[span].as_flattened());
     }
+    let (start, count) = (out.len(), rows.len());
+    let (steps, rest) = spare::<N>(out, count).as_chunks_mut::<STEP>();
+    let copy = |places: &mut [MaybeUninit<[u8; N]>], first: usize| {
+        let rows = rows.slice(first..first + places.len());
+        for (place, row) in places.iter_mut().zip(rows.iter()) {
+            place.write(values[row]);
+        }
+    };
+    for (step, places) in steps.iter_mut().enumerate() {
+        next.advance(STEP);
+        if step * STEP + LEAD_BYTES / N < count {
+            prefetch::destination(places.as_ptr().cast::<u8>().wrapping_add(LEAD_BYTES), STEP * N);
+        }
+        copy(places, step * STEP);
+    }
+    next.advance(rest.len());
+    copy(rest, count - rest.len());
+    // SAFETY: the steps and the rest initialised all `count` places, as a slice of rows has the length asked for.
+    unsafe { out.set_len(start + count * N) };
+}
+
+/// Makes room for `count` more values, and returns it.
+#[inline(always)]
+fn spare<const N: usize>(out: &mut MutableBuffer, count: usize) -> &mut [MaybeUninit<[u8; N]>] {
+    out.reserve(count * N);
+    // SAFETY: `reserve` made that room after the end, and byte arrays need no alignment.
+    unsafe { std::slice::from_raw_parts_mut(out.as_mut_ptr().add(out.len()).cast(), count) }
+}
+
+/// Appends strings whose offsets are `N` bytes wide.
+fn push_strings<const N: usize>(
+    ends: &mut MutableBuffer,
+    out: &mut MutableBuffer,
+    offsets: &[u8],
+    data: &[u8],
+    rows: impl Rows,
+) {
+    let mut out = Tail::of(out);
+    let copy = |row| {
+        let start = Ints::read(offsets, N, row);
+        out.push(data, start, Ints::read(offsets, N, row + 1) - start);
+        let end = (out.len() as u64).to_le_bytes();
+        std::array::from_fn(|byte| end[byte])
+    };
+    push_all::<N>(ends, rows.iter().map(copy));
 }
 
 #[inline(always)]
@@ -126,35 +180,66 @@ fn push_all<const N: usize>(
     out: &mut MutableBuffer,
     values: impl ExactSizeIterator<Item = [u8; N]>,
 ) {
-    let (start, count) = (out.len(), values.len());
-    out.reserve(count * N);
-    // SAFETY: `reserve` made room for `count` values after `start`, and byte arrays need no alignment.
-    let spare: &mut [MaybeUninit<[u8; N]>] =
-        unsafe { std::slice::from_raw_parts_mut(out.as_mut_ptr().add(start).cast(), count) };
-    let mut written = 0;
-    for (place, value) in spare.iter_mut().zip(values) {
-        place.write(value);
+    let (start, mut written) = (out.len(), 0);
+    let places = spare(out, values.len());
+    values.for_each(|value| {
+        places[written].write(value);
         written += 1;
-    }
+    });
     // SAFETY: the loop initialised that many values.
     unsafe { out.set_len(start + written * N) };
 }
 
-/// Appends the first `len` bytes of `from`.
-#[inline(always)]
-pub(super) fn push_bytes(out: &mut MutableBuffer, from: &[u8], len: usize) {
-    /// Moving a fixed number of bytes takes a few instructions, with no call and no branch on the length.
-    const BLOCK: usize = 64;
-    let start = out.len();
-    if len <= BLOCK && from.len() >= BLOCK && out.capacity() - start >= BLOCK {
-        // SAFETY: both sides have `BLOCK` bytes, as just checked, and the borrows keep them apart.
-        // The `len` bytes that are kept are among those written.
-        unsafe {
-            std::ptr::copy_nonoverlapping(from.as_ptr(), out.as_mut_ptr().add(start), BLOCK);
-            out.set_len(start + len);
+/// The end of a buffer that short strings are appended to. It keeps the length in a register meanwhile.
+pub(super) struct Tail<'a> {
+    buffer: &'a mut MutableBuffer,
+    /// Invariant: at most the buffer's capacity, and that many of its bytes are initialised.
+    len: usize,
+}
+
+impl<'a> Tail<'a> {
+    pub fn of(buffer: &'a mut MutableBuffer) -> Self {
+        let len = buffer.len();
+        Self { buffer, len }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Appends the `len` bytes at `start` in `from`.
+    #[inline(always)]
+    pub fn push(&mut self, from: &[u8], start: usize, len: usize) {
+        /// Moving a fixed number of bytes takes no call, and no branch on the length.
+        const BLOCK: usize = 64;
+        match from.get(start..start + BLOCK) {
+            Some(block) if len <= BLOCK && self.len + BLOCK <= self.buffer.capacity() => {
+                // SAFETY: both sides have `BLOCK` bytes, as just checked, and the borrows keep them apart.
+                unsafe {
+                    let end = self.buffer.as_mut_ptr().add(self.len);
+                    prefetch::destination(end.wrapping_add(LEAD_BYTES / 2), 1);
+                    std::ptr::copy_nonoverlapping(block.as_ptr(), end, BLOCK);
+                }
+            }
+            _ => {
+                self.settle();
+                self.buffer.extend_from_slice(&from[start..start + len]);
+            }
         }
-    } else {
-        out.extend_from_slice(&from[..len]);
+        self.len += len;
+    }
+
+    #[inline(always)]
+    fn settle(&mut self) {
+        // SAFETY: the invariant of `len`.
+        unsafe { self.buffer.set_len(self.len) };
+    }
+}
+
+impl Drop for Tail<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.settle();
     }
 }
 
@@ -166,16 +251,19 @@ fn push_bits(out: &mut MutableBuffer, mut len: usize, bits: &BooleanBuffer, rows
         set_bits(out, values, len, offset + span.start, span.len());
         return;
     }
-    let mut done = 0;
-    while done < rows.len() {
-        let count = (8 - len % 8).min(rows.len() - done);
-        let mut byte = 0;
-        for (place, row) in rows.slice(done..done + count).iter().enumerate() {
-            let bit = offset + row;
-            byte |= (values[bit / 8] >> (bit % 8) & 1) << place;
+    // So many bits still fit a word when they start in the middle of a byte.
+    const WORD_ROWS: usize = 56;
+    for first in (0..rows.len()).step_by(WORD_ROWS) {
+        let rows = rows.slice(first..rows.len().min(first + WORD_ROWS));
+        let mut word = 0;
+        for bit in rows.iter().map(|row| offset + row) {
+            word = word >> 1 | u64::from(values[bit / 8] >> (bit % 8)) << 63;
         }
-        out[len / 8] |= byte << (len % 8);
-        (len, done) = (len + count, done + count);
+        let word = word >> (64 - rows.len()) << (len % 8);
+        for (byte, bits) in out[len / 8..].iter_mut().zip(word.to_le_bytes()) {
+            *byte |= bits;
+        }
+        len += rows.len();
     }
 }
 

@@ -1,37 +1,89 @@
 //! Gives a page a dictionary of its own, with only the values that its rows use.
 //!
-//! A value is added once per batch. Values of small dictionaries are also recognised in later batches,
-//! by a fingerprint of each of the page's first entries: that is what keeps Int8 keys from running out.
+//! Values of a large dictionary are added once per batch. Those of small ones are also recognised in
+//! later batches, which keeps Int8 keys from running out: each gets a tag, looked up once per batch and
+//! not per lane, and a page remembers the tags of its first entries.
+
+use std::collections::HashMap;
+use std::hint::select_unpredictable;
 
 use arrow::array::Array;
 
 use super::column::{Column, Ints, Layout};
-use super::hash::digest;
-use super::page::{EXTRA, Slot, VALUES};
+use super::page::{EXTRA, VALUES};
 use super::rows::Rows;
-use super::views;
 use super::walk::{Pass, Walk};
 
-/// All that 8-bit keys can number, and few enough fingerprints to search one by one.
+/// All that 8-bit keys can number.
 const SMALL: usize = 256;
 
-/// Stands for an entry that no later value may match.
-const NO_FINGERPRINT: u32 = 0;
+/// These two bound the memory of one column's tags.
+const LIVE_TAGS: usize = 1024;
+const LONGEST_TAGGED_BYTES: usize = 128;
 
-/// Scratch space, kept so that a large dictionary costs only the entries that are used.
+/// What is kept between the walks over one schema.
+#[derive(Default)]
 pub(super) struct Renumbering {
-    /// By the batch's key: one more than the page's key. Invariant: all zero between columns.
+    /// By place: one more than the page's key. Invariant: all zero between columns, so that a large
+    /// dictionary costs only the entries that are used.
     page_keys: Vec<usize>,
-    /// Whether more batches may join the page. If not, fingerprints would be wasted.
-    merging: bool,
+    /// By slot. Empty where only one batch goes into a page, and tags would be wasted.
+    tags: Vec<Tags>,
 }
 
 impl Renumbering {
-    pub fn new(merging: bool) -> Self {
-        Self {
-            page_keys: Vec::new(),
-            merging,
+    /// For pages of so many slots that several batches go into.
+    pub fn merging(slots: usize) -> Self {
+        Self { page_keys: Vec::new(), tags: (0..slots).map(|_| Tags::default()).collect() }
+    }
+
+    /// Must be called before the walks over another batch.
+    pub fn next_batch(&mut self) {
+        self.tags.iter_mut().for_each(|tags| tags.places.clear());
+    }
+}
+
+/// A tag is never reused, so equal tags mean equal values. Tag 0 stands for no value.
+#[derive(Default)]
+struct Tags {
+    /// The live tags are `retired + 1` and the following; a tag's place is its index among them.
+    retired: usize,
+    live: usize,
+    place_of_value: HashMap<Box<[u8]>, usize>,
+    /// By the key of the current batch. Empty until it is first needed.
+    places: Vec<usize>,
+}
+
+impl Tags {
+    fn learn(&mut self, values: &dyn Array) {
+        if !self.places.is_empty() {
+            return;
         }
+        if self.live + values.len() > LIVE_TAGS {
+            self.retired += std::mem::take(&mut self.live);
+            self.place_of_value.clear();
+        }
+        let column = Column::of(values);
+        for key in 0..values.len() {
+            let value = plain_value(&column, key).filter(|it| it.len() <= LONGEST_TAGGED_BYTES);
+            let known = value.and_then(|value| self.place_of_value.get(value).copied());
+            self.places.push(known.unwrap_or(self.live));
+            if known.is_none() {
+                self.place_of_value.extend(value.map(|value| (value.into(), self.live)));
+                self.live += 1;
+            }
+        }
+    }
+}
+
+/// The bytes of a value, unless it is null or nested.
+fn plain_value<'a>(values: &Column<'a>, key: usize) -> Option<&'a [u8]> {
+    match values.layout {
+        _ if values.is_null(key) => None,
+        Layout::Fixed(values, width) => Some(&values[key * width..][..width]),
+        Layout::Bytes(offsets, data) => Some(&data[offsets.range(key)]),
+        Layout::Views(views) => Some(views.value(key)),
+        _ => None,
     }
 }
 
@@ -44,79 +96,84 @@ pub(super) fn renumber<P: Pass>(
     values: &dyn Array,
     rows: impl Rows,
 ) -> Vec<usize> {
-    let Renumbering { page_keys, merging } = &mut *walk.keys;
-    if page_keys.len() < values.len() {
-        *page_keys = vec![0; values.len()];
+    let Renumbering { page_keys, tags } = &mut *walk.keys;
+    let remembers = at < tags.len();
+    let mut tags = tags.get_mut(at).filter(|_| (1..=SMALL).contains(&values.len()));
+    if let Some(tags) = &mut tags {
+        tags.learn(values);
     }
-    let mut used = Vec::with_capacity(values.len().min(rows.len()));
-    for row in rows.iter().filter(|&row| !column.is_null(row)) {
-        let key = keys.get(row);
-        if std::mem::replace(&mut page_keys[key], 1) == 0 {
-            used.push(key);
+    // Without tags a value's place is its key. The place after the last belongs to null rows.
+    let null_place = tags.as_ref().map_or(values.len(), |tags| tags.live);
+    if page_keys.len() <= null_place {
+        *page_keys = vec![0; null_place + 1];
+    }
+    let page_keys = &mut page_keys[..=null_place];
+    page_keys[null_place] = 1;
+    if let Some(tags) = &tags {
+        let known = walk.pass.slots()[at].parts[EXTRA].as_chunks().0;
+        for (entry, &tag) in known.iter().enumerate() {
+            if let Some(place) = (u64::from_le_bytes(tag) as usize).checked_sub(tags.retired + 1) {
+                page_keys[place] = entry + 1;
+            }
+        }
+    }
+    let places =
+        Places { column, keys, of_key: tags.as_ref().map(|tags| &tags.places[..]), null_place };
+
+    let mut added = Vec::new();
+    for row in rows.iter() {
+        let page_key = &mut page_keys[places.of_row(row)];
+        if *page_key == 0 {
+            *page_key = usize::MAX;
+            added.push(keys.get(row));
         }
     }
     // The order of a dictionary's values can carry meaning.
-    used.sort_unstable();
-
-    let (own, entries) = (&walk.pass.slots()[at], &walk.pass.slots()[at + 1]);
-    let known = own.parts[EXTRA].as_chunks().0;
-    let small = (*merging && values.len() <= SMALL).then(|| Column::of(values));
-    let (mut added, mut fingerprints) = (Vec::new(), Vec::new());
-    for &key in &used {
-        let value = small.and_then(|values| batch_value(&values, key));
-        let fingerprint = value.map_or(NO_FINGERPRINT, |value| digest(value) as u32 | 1);
-        let found = small.zip(value).and_then(|(values, value)| {
-            let mut prints = known.iter().map(|print| u32::from_le_bytes(*print));
-            let entry = prints.position(|print| print == fingerprint)?;
-            (page_value(&values, entries, entry)? == value).then_some(entry)
-        });
-        page_keys[key] = 1 + found.unwrap_or_else(|| {
-            let entry = entries.len + added.len();
-            added.push(key);
-            if *merging && entry < SMALL {
-                fingerprints.push(fingerprint as usize);
-            }
-            entry
-        });
+    added.sort_unstable();
+    let entries = walk.pass.slots()[at + 1].len;
+    for (&key, entry) in added.iter().zip(entries..) {
+        page_keys[places.of_key(key)] = entry + 1;
     }
 
-    let last_entry = (entries.len + added.len()).saturating_sub(1);
-    walk.pass.limit(last_entry, keys.max);
-    let page_key = |row| match column.is_null(row) {
-        true => 0,
-        false => page_keys[keys.get(row)] - 1,
-    };
-    walk.pass
-        .ints(at, VALUES, keys.width, rows.iter().map(page_key));
-    walk.pass
-        .ints(at, EXTRA, size_of::<u32>(), fingerprints.into_iter());
-    for key in used {
-        page_keys[key] = 0;
+    let pass = &mut walk.pass;
+    pass.limit((entries + added.len()).saturating_sub(1), keys.max);
+    let page_key = rows.iter().map(
+        #[inline(always)]
+        |row| page_keys[places.of_row(row)] - 1,
+    );
+    pass.ints(at, VALUES, keys.width, page_key);
+    if remembers {
+        let tag =
+            |&key: &usize| tags.as_ref().map_or(0, |tags| tags.retired + 1 + tags.places[key]);
+        let first = added.iter().take(SMALL.saturating_sub(entries));
+        pass.ints(at, EXTRA, size_of::<u64>(), first.map(tag));
+    }
+    match tags {
+        Some(_) => page_keys.fill(0),
+        None => added.iter().chain([&null_place]).for_each(|&key| page_keys[key] = 0),
     }
     added
 }
 
-/// The bytes of a value, unless it is null or nested.
-fn batch_value<'a>(values: &Column<'a>, key: usize) -> Option<&'a [u8]> {
-    match values.layout {
-        _ if values.is_null(key) => None,
-        Layout::Fixed(values, width) => Some(&values[key * width..][..width]),
-        Layout::Bytes(offsets, data) => Some(&data[offsets.range(key)]),
-        Layout::Views(views) => Some(views.value(key)),
-        _ => None,
-    }
+/// Where in `page_keys` a row's value is looked up.
+struct Places<'a> {
+    column: &'a Column<'a>,
+    keys: Ints<'a>,
+    of_key: Option<&'a [usize]>,
+    null_place: usize,
 }
 
-/// The bytes of one of the page's `entries`, which are laid out like `values`.
-fn page_value<'a>(values: &Column, entries: &'a Slot, entry: usize) -> Option<&'a [u8]> {
-    let (own, data) = (&entries.parts[VALUES], &entries.parts[EXTRA]);
-    match values.layout {
-        Layout::Fixed(_, width) => Some(&own[entry * width..][..width]),
-        Layout::Bytes(offsets, _) => {
-            let offset = |entry| Ints::read(own, offsets.width, entry);
-            Some(&data[offset(entry)..offset(entry + 1)])
-        }
-        Layout::Views(_) => Some(views::value(&own.as_chunks().0[entry], |_| data)),
-        _ => None,
+impl Places<'_> {
+    #[inline(always)]
+    fn of_key(&self, key: usize) -> usize {
+        self.of_key.map_or(key, |places| places[key])
+    }
+
+    /// Nulls come at random, so they are handled without a branch. The key under one may be anything.
+    #[inline(always)]
+    fn of_row(&self, row: usize) -> usize {
+        let null = self.column.is_null(row);
+        let place = self.of_key(select_unpredictable(null, 0, self.keys.get(row)));
+        select_unpredictable(null, self.null_place, place)
     }
 }

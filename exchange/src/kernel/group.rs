@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use super::isa::{Isa, Kind};
 
-/// A vector store writes a whole register, whatever number of its rows belong to the lane.
-const REGISTER_ROWS: usize = 16;
+/// Selecting with vectors costs a pass per lane. With AVX2 it measures faster than scattering up to here.
+#[cfg(target_arch = "x86_64")]
+const FEW_LANES: usize = 8;
 
 /// The rows of lane `l` are `rows[ranges[l]]`.
 #[derive(Default)]
@@ -19,18 +20,21 @@ impl Groups {
     /// Every one of `lane_of_row` must be below `lanes`.
     pub fn rebuild(&mut self, isa: Isa, lane_of_row: &[u32], lanes: usize) {
         self.ranges.clear();
-        // Selecting costs a pass per lane, so it wins only for few lanes: see `benches/src/partition.rs`.
         match isa.kind() {
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx512 if lanes <= 16 => self.select(lane_of_row, lanes, |blocks, lane, out| {
-                // SAFETY: `isa` proves that the CPU has AVX-512F and POPCNT.
-                unsafe { x86::select_avx512(blocks, lane, out) }
-            }),
+            Kind::Avx512 if lanes <= FEW_LANES => {
+                self.select(lane_of_row, lanes, |blocks, lane, out| {
+                    // SAFETY: `isa` proves that the CPU has AVX-512F and POPCNT.
+                    unsafe { x86::select_avx512(blocks, lane, out) }
+                })
+            }
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx2 if lanes <= 8 => self.select(lane_of_row, lanes, |blocks, lane, out| {
-                // SAFETY: `isa` proves that the CPU has AVX2 and POPCNT.
-                unsafe { x86::select_avx2(blocks, lane, out) }
-            }),
+            Kind::Avx2 if lanes <= FEW_LANES => {
+                self.select(lane_of_row, lanes, |blocks, lane, out| {
+                    // SAFETY: `isa` proves that the CPU has AVX2 and POPCNT.
+                    unsafe { x86::select_avx2(blocks, lane, out) }
+                })
+            }
             _ => self.scatter(lane_of_row, lanes),
         }
     }
@@ -43,7 +47,8 @@ impl Groups {
         lanes: usize,
         select: impl Fn(&[[u32; N]], u32, &mut [u32]) -> usize,
     ) {
-        self.make_room(lane_of_row.len() + REGISTER_ROWS);
+        // A store writes a whole register, however few of its rows belong to the lane.
+        self.make_room(lane_of_row.len() + N);
         let blocks = lane_of_row.as_chunks().0;
         let mut end = 0;
         for lane in 0..lanes as u32 {
@@ -81,12 +86,24 @@ impl Groups {
         let starts = self.ranges.iter().map(|range| range.start as u32);
         self.cursors.extend(starts);
         let (rows, cursors) = (&mut self.rows[..], &mut self.cursors[..]);
-        for (row, &lane) in lane_of_row.iter().enumerate() {
+        let mut claim = |lane: u32| {
             let cursor = &mut cursors[lane as usize];
-            let place = *cursor;
-            *cursor = place + 1;
-            rows[place as usize] = row as u32;
+            std::mem::replace(cursor, *cursor + 1) as usize
+        };
+        // Eight claims, then eight stores. Cloud hosts often forbid a load to pass a store whose address
+        // is not known yet, and row by row each claim would then wait for the one before.
+        let (blocks, rest) = lane_of_row.as_chunks::<8>();
+        let mut row = 0;
+        let mut store = |place: usize| {
+            rows[place] = row;
+            row += 1;
+        };
+        for &[a, b, c, d, e, f, g, h] in blocks {
+            let places =
+                [claim(a), claim(b), claim(c), claim(d), claim(e), claim(f), claim(g), claim(h)];
+            places.into_iter().for_each(&mut store);
         }
+        rest.iter().for_each(|&lane| store(claim(lane)));
         for (range, &cursor) in self.ranges.iter_mut().zip(&self.cursors) {
             range.end = cursor as usize;
         }
@@ -99,26 +116,32 @@ impl Groups {
 
 /// Both routines write the numbers of the rows whose lane is `lane` to the start of `out`, and return how
 /// many there are. They may write rubbish to a register's length beyond, and panic if `out` ends sooner.
+/// A block is four registers, all loaded before any is stored, for the reason given in `scatter_once`.
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
 
     #[target_feature(enable = "avx512f,popcnt")]
-    pub fn select_avx512(blocks: &[[u32; 16]], lane: u32, out: &mut [u32]) -> usize {
+    pub fn select_avx512(blocks: &[[u32; 64]], lane: u32, out: &mut [u32]) -> usize {
         let lane = _mm512_set1_epi32(lane as i32);
         let mut rows = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
         let mut count = 0;
         for block in blocks {
-            // SAFETY: a block is the 64 bytes that are read, and the load needs no alignment.
-            let block = unsafe { _mm512_loadu_si512(block.as_ptr().cast()) };
-            let mask = _mm512_cmpeq_epi32_mask(block, lane);
-            // Into a register first: compressing straight to memory is microcoded on Zen 4.
-            let selected = _mm512_maskz_compress_epi32(mask, rows);
-            let place = &mut out[count..count + 16];
-            // SAFETY: `place` is the 64 bytes that are written, and the store needs no alignment.
-            unsafe { _mm512_storeu_si512(place.as_mut_ptr().cast(), selected) };
-            count += mask.count_ones() as usize;
-            rows = _mm512_add_epi32(rows, _mm512_set1_epi32(16));
+            let mut masks = [0; 4];
+            for (mask, sixteen) in masks.iter_mut().zip(block.as_chunks::<16>().0) {
+                // SAFETY: `sixteen` is the 64 bytes that are read, and the load needs no alignment.
+                let sixteen = unsafe { _mm512_loadu_si512(sixteen.as_ptr().cast()) };
+                *mask = _mm512_cmpeq_epi32_mask(sixteen, lane);
+            }
+            for mask in masks {
+                // Into a register first: compressing straight to memory is microcoded on Zen 4.
+                let selected = _mm512_maskz_compress_epi32(mask, rows);
+                let place = &mut out[count..count + 16];
+                // SAFETY: `place` is the 64 bytes that are written, and the store needs no alignment.
+                unsafe { _mm512_storeu_si512(place.as_mut_ptr().cast(), selected) };
+                count += mask.count_ones() as usize;
+                rows = _mm512_add_epi32(rows, _mm512_set1_epi32(16));
+            }
         }
         count
     }
@@ -135,21 +158,27 @@ mod x86 {
     };
 
     #[target_feature(enable = "avx2,popcnt")]
-    pub fn select_avx2(blocks: &[[u32; 8]], lane: u32, out: &mut [u32]) -> usize {
+    pub fn select_avx2(blocks: &[[u32; 32]], lane: u32, out: &mut [u32]) -> usize {
         let lane = _mm256_set1_epi32(lane as i32);
         let mut first_row = _mm256_setzero_si256();
         let mut count = 0;
         for block in blocks {
-            // SAFETY: a block is the 32 bytes that are read, and the load needs no alignment.
-            let block = unsafe { _mm256_loadu_si256(block.as_ptr().cast()) };
-            let mask = _mm256_movemask_ps(_mm256_castsi256_ps(_mm256_cmpeq_epi32(block, lane)));
-            let positions = _mm_cvtsi64_si128(POSITIONS[mask as u8 as usize] as i64);
-            let selected = _mm256_add_epi32(_mm256_cvtepu8_epi32(positions), first_row);
-            let place = &mut out[count..count + 8];
-            // SAFETY: `place` is the 32 bytes that are written, and the store needs no alignment.
-            unsafe { _mm256_storeu_si256(place.as_mut_ptr().cast(), selected) };
-            count += mask.count_ones() as usize;
-            first_row = _mm256_add_epi32(first_row, _mm256_set1_epi32(8));
+            let mut masks = [0; 4];
+            for (mask, eight) in masks.iter_mut().zip(block.as_chunks::<8>().0) {
+                // SAFETY: `eight` is the 32 bytes that are read, and the load needs no alignment.
+                let eight = unsafe { _mm256_loadu_si256(eight.as_ptr().cast()) };
+                let equal = _mm256_castsi256_ps(_mm256_cmpeq_epi32(eight, lane));
+                *mask = _mm256_movemask_ps(equal) as u8;
+            }
+            for mask in masks {
+                let positions = _mm_cvtsi64_si128(POSITIONS[usize::from(mask)] as i64);
+                let selected = _mm256_add_epi32(_mm256_cvtepu8_epi32(positions), first_row);
+                let place = &mut out[count..count + 8];
+                // SAFETY: `place` is the 32 bytes that are written, and the store needs no alignment.
+                unsafe { _mm256_storeu_si256(place.as_mut_ptr().cast(), selected) };
+                count += mask.count_ones() as usize;
+                first_row = _mm256_add_epi32(first_row, _mm256_set1_epi32(8));
+            }
         }
         count
     }

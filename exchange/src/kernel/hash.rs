@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::Buffer;
-use arrow::datatypes::{ArrowNativeType, DataType, Float16Type};
+use arrow::datatypes::{ArrowNativeType, DataType, Float16Type, ToByteSlice};
 use arrow::error::ArrowError;
 
 use super::column::{Column, Layout, union_rows};
@@ -92,9 +92,11 @@ impl Level {
         isa.run(
             #[inline(always)]
             move || {
-                for (half, &word) in halves.iter_mut().zip(words) {
-                    let high = ((word >> 32) as u32).wrapping_mul(a);
-                    let mut x = *half ^ word as u32 ^ high ^ (high >> 15);
+                // Read as pairs: one 64-bit value in the loop would halve the rows per instruction.
+                let words = words.to_byte_slice().as_chunks().0.as_chunks().0;
+                for (half, [low, high]) in halves.iter_mut().zip(words) {
+                    let high = u32::from_le_bytes(*high).wrapping_mul(a);
+                    let mut x = *half ^ u32::from_le_bytes(*low) ^ high ^ (high >> 15);
                     x = (x ^ (x >> 16)).wrapping_mul(b);
                     x = (x ^ (x >> 15)).wrapping_mul(c);
                     *half = x ^ (x >> 16);
@@ -133,14 +135,12 @@ fn words(array: &dyn Array, rows: impl Rows) -> Vec<u64> {
             rows.iter().map(word).collect()
         }
         Layout::List(offsets, items) => list_words(items, rows, |row| offsets.range(row)),
-        Layout::ListView {
-            offsets,
-            sizes,
-            items,
-        } => list_words(items, rows, |row| match column.is_null(row) {
-            true => 0..0,
-            false => offsets.get(row)..offsets.get(row) + sizes.get(row),
-        }),
+        Layout::ListView { offsets, sizes, items } => {
+            list_words(items, rows, |row| match column.is_null(row) {
+                true => 0..0,
+                false => offsets.get(row)..offsets.get(row) + sizes.get(row),
+            })
+        }
         Layout::FixedList(size, items) => {
             list_words(items, rows, |row| row * size..(row + 1) * size)
         }
@@ -167,11 +167,7 @@ fn words(array: &dyn Array, rows: impl Rows) -> Vec<u64> {
         }
         Layout::Dictionary(keys, values) => {
             let key = |row| {
-                if column.is_null(row) {
-                    0
-                } else {
-                    keys.get(row)
-                }
+                if column.is_null(row) { 0 } else { keys.get(row) }
             };
             indirect_words(values, rows.iter().map(key), rows.len())
         }
@@ -220,11 +216,7 @@ fn fixed_words(array: &dyn Array, values: &Buffer, width: usize, rows: impl Rows
 
 fn float_word(value: f64) -> u64 {
     // Adding zero turns -0.0 into 0.0 and changes nothing else.
-    if value.is_nan() {
-        NAN
-    } else {
-        (value + 0.0).to_bits()
-    }
+    if value.is_nan() { NAN } else { (value + 0.0).to_bits() }
 }
 
 /// The word of a signed integer of one or more 64-bit limbs. Limbs that only repeat the sign do not count.
@@ -276,7 +268,7 @@ fn sequence(words: impl ExactSizeIterator<Item = u64>) -> u64 {
 
 /// The word of a string of bytes.
 #[inline]
-pub(super) fn digest(bytes: &[u8]) -> u64 {
+fn digest(bytes: &[u8]) -> u64 {
     let block = |state, block: u128| absorb(absorb(state, block as u64), (block >> 64) as u64);
     let (whole, last) = bytes.split_at(bytes.len().saturating_sub(1) / 16 * 16);
     let blocks = whole.as_chunks().0.iter().copied().map(u128::from_le_bytes);

@@ -18,11 +18,7 @@ pub(super) struct Measure<'a> {
 
 impl<'a> Measure<'a> {
     pub fn new(slots: &'a [Slot], needs: &'a mut [Sizes]) -> Self {
-        Self {
-            slots,
-            needs,
-            overflow: false,
-        }
+        Self { slots, needs, overflow: false }
     }
 
     fn bitmap(&mut self, at: usize, part: usize, rows: usize) {

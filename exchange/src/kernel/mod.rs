@@ -18,6 +18,7 @@ mod measure;
 mod page;
 mod partitioner;
 mod plan;
+mod prefetch;
 mod rows;
 mod size;
 #[cfg(test)]

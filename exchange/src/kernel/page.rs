@@ -14,7 +14,7 @@ use arrow::error::ArrowError;
 pub(super) const VALUES: usize = 0;
 /// A slot's null bitmap. Empty until a batch with nulls comes.
 pub(super) const VALIDITY: usize = 1;
-/// A slot's string data, list sizes, union offsets or dictionary fingerprints.
+/// A slot's string data, list sizes, union offsets or dictionary tags.
 pub(super) const EXTRA: usize = 2;
 
 /// A number of bytes for each part of a slot.
@@ -50,10 +50,7 @@ impl Slot {
 
 /// The slots that a column of this type takes: its own, then those of each child in turn.
 pub(super) fn slot_count(data_type: &DataType) -> usize {
-    1 + child_types(data_type)
-        .into_iter()
-        .map(slot_count)
-        .sum::<usize>()
+    1 + child_types(data_type).into_iter().map(slot_count).sum::<usize>()
 }
 
 fn child_types(data_type: &DataType) -> Vec<&DataType> {
@@ -84,10 +81,7 @@ pub(super) struct Page {
 impl Page {
     /// Gives the page its empty slots, unless it has them.
     pub fn open(&mut self, slots: usize) {
-        self.slots.resize_with(slots, || Slot {
-            len: 0,
-            parts: [0; 3].map(allocate),
-        });
+        self.slots.resize_with(slots, || Slot { len: 0, parts: [0; 3].map(allocate) });
     }
 
     pub fn capacity_bytes(&self) -> usize {
@@ -201,9 +195,7 @@ unsafe fn finish_data(data_type: &DataType, slots: &mut std::vec::IntoIter<Slot>
         DataType::RunEndEncoded(ends, _) => {
             let ends = ArrayData::builder(ends.data_type().clone()).len(children[0].len());
             // SAFETY: the walk wrote one run end of this type for each value.
-            children.insert(0, unsafe {
-                ends.add_buffer(values.into()).build_unchecked()
-            });
+            children.insert(0, unsafe { ends.add_buffer(values.into()).build_unchecked() });
             Vec::new()
         }
         DataType::Utf8View | DataType::BinaryView if extra.is_empty() => vec![values.into()],

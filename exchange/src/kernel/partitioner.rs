@@ -13,6 +13,7 @@ use super::hash::Level;
 use super::isa::Isa;
 use super::page::Page;
 use super::plan::{Draft, Planner};
+use super::prefetch::{self, NextColumn};
 use super::rows::{Rows, Span};
 use super::walk::Walk;
 
@@ -73,9 +74,7 @@ impl Partitioner {
     ) -> Result<Self, ArrowError> {
         let columns = schema.fields().len();
         if let Some(key) = keys.iter().find(|&&key| key >= columns) {
-            return invalid(format!(
-                "key column {key} is not among the {columns} columns"
-            ));
+            return invalid(format!("key column {key} is not among the {columns} columns"));
         }
         if !(1..=MAX_LANES).contains(&lanes) {
             return invalid(format!("{lanes} lanes: there must be 1 to {MAX_LANES}"));
@@ -129,6 +128,7 @@ impl Partitioner {
             _ if rows == batch.num_rows() => batch.clone(),
             _ => batch.slice(first_row, rows),
         };
+        self.planner.keys.next_batch();
         let lanes = self.lanes.len();
         if lanes == 1 {
             self.groups.ranges.clear();
@@ -138,13 +138,9 @@ impl Partitioner {
             let out = &mut self.lane_of_row;
             self.level.lanes(self.isa, keys, rows, lanes as u32, out);
             self.groups.rebuild(self.isa, out, lanes);
+            window.columns().iter().for_each(|array| prefetch::lengths(&Column::of(array)));
         }
-        Some(Hand {
-            batch,
-            window,
-            next_row: first_row + rows,
-            next_lane: 0,
-        })
+        Some(Hand { batch, window, next_row: first_row + rows, next_lane: 0 })
     }
 
     /// Copies rows of the batch in hand into the lanes' pages, pushing finished pages to `full`. Returns
@@ -157,10 +153,7 @@ impl Partitioner {
         room: usize,
         full: &mut Vec<(usize, RecordBatch)>,
     ) -> Result<bool, ArrowError> {
-        let mut growth = Growth {
-            bytes: 0,
-            limit_bytes: room.max(self.page_bytes),
-        };
+        let mut growth = Growth { bytes: 0, limit_bytes: room.max(self.page_bytes) };
         while let Some(mut hand) = self.hand.take() {
             if self.lanes.len() == 1 {
                 let rows = |range: Range<usize>| Span(range.start, range.end);
@@ -191,14 +184,7 @@ impl Partitioner {
         let mut jobs = Vec::new();
         let planned = self.plan(&columns, &mut hand.next_lane, rows_of, growth, &mut jobs);
 
-        // Column by column, so that the source stays in the cache while every lane picks from it.
-        for (index, column) in columns.iter().enumerate() {
-            let (at, keys) = (self.planner.first_slot(index), &mut self.planner.keys);
-            for job in &mut jobs {
-                let pass = Append(&mut job.page.slots);
-                Walk { pass, keys }.column(at, column, job.rows);
-            }
-        }
+        self.copy(&columns, hand.window.num_rows(), &mut jobs);
         for job in jobs {
             if job.ends_page {
                 full.push((job.lane, self.finish(job.page)?));
@@ -221,18 +207,12 @@ impl Partitioner {
     ) -> Result<(), ArrowError> {
         self.planner.notice(columns);
         while let Some(range) = self.groups.ranges.get_mut(*lane) {
-            let Some(draft) = self.lanes[*lane]
-                .as_mut()
-                .filter(|_| range.start < range.end)
-            else {
+            let Some(draft) = self.lanes[*lane].as_mut().filter(|_| range.start < range.end) else {
                 *lane += 1;
                 continue;
             };
             let (rows, held_bytes) = (rows_of(range.clone()), draft.page.held_bytes());
-            let Some(step) = self
-                .planner
-                .step(draft, columns, rows, growth.allowance())?
-            else {
+            let Some(step) = self.planner.step(draft, columns, rows, growth.allowance())? else {
                 break;
             };
             growth.bytes += step.growth_bytes;
@@ -242,12 +222,31 @@ impl Partitioner {
                 lane: *lane,
                 rows: rows.slice(0..step.rows),
                 ends_page: step.ended.is_some(),
-                page: step
-                    .ended
-                    .unwrap_or_else(|| std::mem::take(&mut draft.page)),
+                page: step.ended.unwrap_or_else(|| std::mem::take(&mut draft.page)),
             });
         }
         Ok(())
+    }
+
+    /// Column by column, so that the source stays in the cache while every lane picks from it.
+    fn copy(&mut self, columns: &[Column], rows: usize, jobs: &mut [Job<impl Rows>]) {
+        for (index, column) in columns.iter().enumerate() {
+            let (at, keys) = (self.planner.first_slot(index), &mut self.planner.keys);
+            let next = columns.get(index + 1).map(|next| NextColumn::of(next, rows));
+            let next = &mut next.unwrap_or_default();
+            let mut jobs = &mut jobs[..];
+            while let [job, later @ ..] = jobs {
+                if let Some(job) = later.get(3) {
+                    prefetch::slot(&job.page.slots[at]);
+                }
+                if let Some(job) = later.first() {
+                    prefetch::slot_ends(&job.page.slots[at], column, job.rows.len());
+                }
+                let pass = Append { slots: &mut job.page.slots, next };
+                Walk { pass, keys }.column(at, column, job.rows);
+                jobs = later;
+            }
+        }
     }
 
     fn finish(&self, page: Page) -> Result<RecordBatch, ArrowError> {

@@ -36,10 +36,7 @@ impl Draft {
     }
 
     fn turn_after(&mut self, used_bytes: usize) -> Page {
-        let next = Self {
-            start_bytes: 2 * used_bytes,
-            ..Self::default()
-        };
+        let next = Self { start_bytes: 2 * used_bytes, ..Self::default() };
         std::mem::replace(self, next).page
     }
 }
@@ -87,7 +84,7 @@ impl Planner {
             capacities: vec![[0; 3]; slots],
             model: vec![[0; 3]; slots],
             model_rows: 0,
-            keys: Renumbering::new(true),
+            keys: Renumbering::merging(slots),
         }
     }
 
@@ -142,11 +139,7 @@ impl Planner {
             }
             draft.turn_after(total_bytes(self.needs.iter().copied()))
         });
-        Ok(Some(Step {
-            rows: count,
-            ended,
-            growth_bytes,
-        }))
+        Ok(Some(Step { rows: count, ended, growth_bytes }))
     }
 
     /// The usual case, decided without a look at the even columns.
@@ -185,9 +178,8 @@ impl Planner {
             let spare_rows = draft.fixed_rows - page.rows;
             let some = rows.slice(0..rows.len().min(spare_rows));
             let capacity = page.capacity_bytes();
-            let count = self.longest(page, columns, some, capacity, |needs| {
-                within(needs, &page.slots)
-            });
+            let count =
+                self.longest(page, columns, some, capacity, |needs| within(needs, &page.slots));
             if count == rows.len() || is_tight(capacity, self.needed_bytes()) {
                 return Ok((count, None));
             }
@@ -295,9 +287,7 @@ impl Planner {
         let wanted = if fresh { draft.start_bytes } else { 4 * needed };
         let row_bytes = weights / (rows + model_rows) as f64;
         let rest = row_bytes * (self.max_rows - rows) as f64 + needed as f64;
-        let target = wanted
-            .min(self.grown_bytes())
-            .min((rest * 17.0 / 16.0) as usize);
+        let target = wanted.min(self.grown_bytes()).min((rest * 17.0 / 16.0) as usize);
         let grains_per_weight = (target.saturating_sub(needed) / GRAIN_BYTES) as f64 / weights;
         for (at, capacities) in self.capacities.iter_mut().enumerate() {
             *capacities = std::array::from_fn(|part| {
@@ -310,9 +300,9 @@ impl Planner {
     fn resize(&self, draft: &mut Draft, columns: &[Column]) {
         draft.page.resize(&self.capacities);
         let rows = |(column, &at): (&Column, &usize)| match column.layout {
-            Layout::Fixed(_, width) => draft.page.slots[at].parts[VALUES]
-                .capacity()
-                .checked_div(width),
+            Layout::Fixed(_, width) => {
+                draft.page.slots[at].parts[VALUES].capacity().checked_div(width)
+            }
             _ => None,
         };
         let fixed_rows = columns.iter().zip(&self.first_slots).filter_map(rows).min();

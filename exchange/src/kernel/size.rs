@@ -9,6 +9,7 @@ use super::copy::Append;
 use super::dictionary::Renumbering;
 use super::measure::Measure;
 use super::page::{Page, Sizes, charge, finish_array, is_tight, slot_count, total_bytes};
+use super::prefetch::NextColumn;
 use super::rows::Span;
 use super::walk::Walk;
 
@@ -23,7 +24,7 @@ pub fn retained_bytes(batch: &RecordBatch) -> usize {
 
 /// The bytes that just the rows of this batch, which may be a slice, would take once compacted.
 pub fn logical_bytes(batch: &RecordBatch) -> usize {
-    let mut keys = Renumbering::new(false);
+    let mut keys = Renumbering::default();
     let bytes = |column: &ArrayRef| Fit::of(column, &mut keys).bytes;
     batch.columns().iter().map(bytes).sum()
 }
@@ -31,7 +32,7 @@ pub fn logical_bytes(batch: &RecordBatch) -> usize {
 /// The same rows, keeping alive little more than they use. A batch or a column that wastes less than
 /// a quarter keeps its arrays, so nothing is copied unless that makes it smaller.
 pub fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
-    let mut keys = Renumbering::new(false);
+    let mut keys = Renumbering::default();
     let fit = |column: &ArrayRef| Fit::of(column, &mut keys);
     let fits: Vec<Fit> = batch.columns().iter().map(fit).collect();
     let padding = fits.iter().map(|fit| fit.needs.len()).sum::<usize>() * PADDING_BYTES_PER_SLOT;
@@ -81,7 +82,7 @@ impl Fit {
 
     fn copy(mut self, column: &dyn Array, keys: &mut Renumbering) -> ArrayRef {
         self.page.resize(&self.needs);
-        let pass = Append(&mut self.page.slots);
+        let pass = Append { slots: &mut self.page.slots, next: &mut NextColumn::default() };
         Walk { pass, keys }.array(0, column, Span(0, column.len()));
         // SAFETY: the slots were just filled from a column of this type.
         unsafe { finish_array(column.data_type(), &mut self.page.slots.into_iter()) }
@@ -137,11 +138,7 @@ fn visit_buffers(array: &dyn Array, visit: &mut impl FnMut(&Buffer)) {
             visit(ints.buffer);
             visit_buffers(child, visit);
         }
-        Layout::ListView {
-            offsets,
-            sizes,
-            items,
-        } => {
+        Layout::ListView { offsets, sizes, items } => {
             visit(offsets.buffer);
             visit(sizes.buffer);
             visit_buffers(items, visit);

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use arrow::buffer::{Buffer, MutableBuffer, NullBuffer, ScalarBuffer};
 
-use super::copy::{gather, push_bytes};
+use super::copy::Tail;
 use super::rows::Rows;
 
 /// A string up to this long lies in its view.
@@ -31,21 +31,14 @@ fn place(view: u128) -> (usize, usize) {
     ((view >> 64) as u32 as usize, (view >> 96) as usize)
 }
 
-#[inline]
-pub(super) fn value<'a>(bytes: &'a [u8; 16], buffer: impl Fn(usize) -> &'a [u8]) -> &'a [u8] {
-    let view = u128::from_le_bytes(*bytes);
-    let (index, offset) = place(view);
-    match len(view) {
-        len @ ..=INLINE_BYTES => &bytes[4..][..len as usize],
-        len => &buffer(index)[offset..][..len as usize],
-    }
-}
-
 impl<'a> Views<'a> {
     #[inline]
     pub fn value(self, row: usize) -> &'a [u8] {
-        let view = &self.views.inner().as_chunks().0[row];
-        value(view, |index| &self.data[index])
+        let (index, offset) = place(self.views[row]);
+        match len(self.views[row]) {
+            len @ ..=INLINE_BYTES => &self.views.inner()[16 * row + 4..][..len as usize],
+            len => &self.data[index][offset..][..len as usize],
+        }
     }
 
     /// The views of `rows`, with an empty string in place of whatever lies under a null.
@@ -61,7 +54,7 @@ impl<'a> Views<'a> {
         })
     }
 
-    /// The bytes that `append` adds to the page's buffer.
+    /// The bytes that `adopt` adds to the page's buffer.
     pub fn data_bytes(self, nulls: Option<&NullBuffer>, rows: impl Rows) -> usize {
         if self.data.is_empty() {
             return 0;
@@ -80,25 +73,23 @@ impl<'a> Views<'a> {
         bytes
     }
 
-    /// Appends the views of `rows` to `out`, and the strings that they point at to `data`.
-    pub fn append(
+    /// Copies the strings of `rows` to `data`, and points `added`, a copy of their views, at them.
+    pub fn adopt(
         self,
         nulls: Option<&NullBuffer>,
         rows: impl Rows,
-        out: &mut MutableBuffer,
+        added: &mut [u128],
         data: &mut MutableBuffer,
     ) {
-        let first = out.len() / size_of::<u128>();
-        gather::<16>(out, self.views.inner(), rows);
-        if nulls.is_none() && self.data.is_empty() {
-            return;
-        }
-        let added = &mut out.typed_data_mut::<u128>()[first..];
         if let Some(nulls) = nulls {
             for (view, row) in added.iter_mut().zip(rows.iter()) {
                 *view *= u128::from(nulls.is_valid(row));
             }
         }
+        if self.data.is_empty() {
+            return;
+        }
+        let mut data = Tail::of(data);
         // Stays unset unless a large string turns up.
         let mut copies: Option<Option<HashMap<u128, usize>>> = None;
         for block in added.chunks_mut(64) {
@@ -117,7 +108,7 @@ impl<'a> Views<'a> {
                 }
                 if start == data.len() {
                     let (index, offset) = place(*view);
-                    push_bytes(data, &self.data[index][offset..], len(*view) as usize);
+                    data.push(&self.data[index], offset, len(*view) as usize);
                 }
                 *view = u128::from(*view as u64) | (start as u128) << 96;
             }
@@ -128,7 +119,5 @@ impl<'a> Views<'a> {
 /// False if each large string lies after the one before, as they do unless a join or a sort moved them.
 fn may_repeat(views: impl Iterator<Item = u128>) -> bool {
     let large = views.filter(|&view| len(view) >= LARGE_BYTES);
-    !large
-        .map(place)
-        .is_sorted_by(|before, after| before < after)
+    !large.map(place).is_sorted_by(|before, after| before < after)
 }

@@ -82,11 +82,7 @@ impl<P: Pass> Walk<'_, P> {
                 self.pass.bytes(at, offsets, data, rows);
             }
             Layout::List(offsets, items) => return self.list(at, offsets, items, rows),
-            Layout::ListView {
-                offsets,
-                sizes,
-                items,
-            } => {
+            Layout::ListView { offsets, sizes, items } => {
                 let range = |row| match column.is_null(row) {
                     true => 0..0,
                     false => offsets.get(row)..offsets.get(row) + sizes.get(row),
@@ -174,8 +170,7 @@ impl<P: Pass> Walk<'_, P> {
         };
         let starts: Vec<usize> = ranges.clone().map(start).collect();
         self.pass.limit(base + selected.len(), offsets.max);
-        self.pass
-            .ints(at, VALUES, offsets.width, starts.into_iter());
+        self.pass.ints(at, VALUES, offsets.width, starts.into_iter());
         let sizes = ranges.map(|range| range.len());
         self.pass.ints(at, EXTRA, offsets.width, sizes);
         self.array(at + 1, items, &selected[..])
@@ -217,8 +212,7 @@ impl<P: Pass> Walk<'_, P> {
             ends.push(end);
         }
         self.pass.limit(self.len(at) + rows.len(), runs.ends.max);
-        self.pass
-            .ints(at, VALUES, runs.ends.width, ends.into_iter());
+        self.pass.ints(at, VALUES, runs.ends.width, ends.into_iter());
         self.array(at + 1, runs.values, &selected[..])
     }
 }

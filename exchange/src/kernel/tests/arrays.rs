@@ -28,25 +28,13 @@ pub fn runs(ends: DataType, values: DataType) -> DataType {
 pub fn all_types() -> Vec<DataType> {
     let item = |data_type| field("item", data_type);
     let pair = |a, b| Struct(vec![field("a", a), field("b", b)].into());
-    let variants = [
-        field("n", Int32),
-        field("s", Utf8View),
-        field("l", List(item(Utf8))),
-    ];
+    let variants = [field("n", Int32), field("s", Utf8View), field("l", List(item(Utf8)))];
     let variants = UnionFields::try_new([7, 2, 40], variants).unwrap();
-    let entry = [
-        Arc::new(Field::new("key", Int16, false)),
-        field("value", Utf8View),
-    ];
+    let entry = [Arc::new(Field::new("key", Int16, false)), field("value", Utf8View)];
     let entries = Arc::new(Field::new("entries", Struct(entry.into()), false));
     let mut types = vec![Null, Boolean, Int8, Int16, Int32, Int64];
     types.extend([UInt8, UInt16, UInt32, UInt64, Float16, Float32, Float64]);
-    types.extend([
-        Date32,
-        Date64,
-        Time32(TimeUnit::Second),
-        Time64(TimeUnit::Nanosecond),
-    ]);
+    types.extend([Date32, Date64, Time32(TimeUnit::Second), Time64(TimeUnit::Nanosecond)]);
     types.extend([Utf8, LargeUtf8, Utf8View, Binary, LargeBinary, BinaryView]);
     types.extend([0, 3, 8, 16, 70].map(FixedSizeBinary));
     types.extend([
@@ -95,9 +83,7 @@ fn whole_array(rng: &mut StdRng, data_type: &DataType, len: usize) -> ArrayRef {
     let valid = [1.0, 1.0, 0.8, 0.1][rng.random_range(0..4)];
     let nulls: NullBuffer = (0..len).map(|_| rng.random_bool(valid)).collect();
     let data = ArrayData::builder(data_type.clone()).len(len);
-    let nullable = ArrayData::builder(data_type.clone())
-        .len(len)
-        .nulls(Some(nulls.clone()));
+    let nullable = ArrayData::builder(data_type.clone()).len(len).nulls(Some(nulls.clone()));
     let numbers = |numbers: Vec<usize>, data_type: &DataType| {
         let numbers = UInt64Array::from_iter_values(numbers.into_iter().map(|n| n as u64));
         cast(&numbers, data_type).unwrap().to_data()
@@ -152,17 +138,13 @@ fn whole_array(rng: &mut StdRng, data_type: &DataType, len: usize) -> ArrayRef {
             nullable.add_child_data(child(rng, item.data_type(), len * *size as usize))
         }
         Struct(fields) => {
-            let children = fields
-                .iter()
-                .map(|field| child(rng, field.data_type(), len));
+            let children = fields.iter().map(|field| child(rng, field.data_type(), len));
             nullable.child_data(children.collect())
         }
         Union(fields, mode) => {
             let ids: Vec<i8> = fields.iter().map(|(id, _)| id).collect();
             let ids: ScalarBuffer<i8> = (0..len).map(|_| ids[rng.random_range(0..3)]).collect();
-            let children = fields
-                .iter()
-                .map(|(_, field)| child(rng, field.data_type(), len));
+            let children = fields.iter().map(|(_, field)| child(rng, field.data_type(), len));
             let data = data.child_data(children.collect()).add_buffer(ids.into());
             match mode {
                 UnionMode::Sparse => data,
@@ -170,11 +152,7 @@ fn whole_array(rng: &mut StdRng, data_type: &DataType, len: usize) -> ArrayRef {
             }
         }
         Dictionary(keys, values) => {
-            let most = if keys.primitive_width() == Some(1) {
-                128
-            } else {
-                400
-            };
+            let most = if keys.primitive_width() == Some(1) { 128 } else { 400 };
             let count = [1, 5, most][rng.random_range(0..3)];
             nullable
                 .add_buffer(buffer(below(rng, count), keys))
@@ -190,11 +168,7 @@ fn whole_array(rng: &mut StdRng, data_type: &DataType, len: usize) -> ArrayRef {
             // Two random bytes: few enough for any time or decimal, and for keys to repeat.
             let width = data_type.primitive_width().unwrap();
             let byte = |at| {
-                if at % width < 2 {
-                    rng.random_range(0..12u8)
-                } else {
-                    0
-                }
+                if at % width < 2 { rng.random_range(0..12u8) } else { 0 }
             };
             let bytes: Vec<u8> = (0..len * width).map(byte).collect();
             nullable.add_buffer(Buffer::from_slice_ref(bytes))
@@ -210,9 +184,7 @@ pub fn batch_of(columns: impl IntoIterator<Item = ArrayRef>) -> RecordBatch {
 
 /// Each row as text, after checking that the batch is valid Arrow.
 pub fn rows_as_text(batch: &RecordBatch) -> Vec<String> {
-    let options = FormatOptions::new()
-        .with_null("NULL")
-        .with_quoted_strings(true);
+    let options = FormatOptions::new().with_null("NULL").with_quoted_strings(true);
     let mut rows = vec![String::new(); batch.num_rows()];
     for column in batch.columns() {
         column.to_data().validate_full().unwrap();

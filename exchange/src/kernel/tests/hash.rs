@@ -11,7 +11,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use super::arrays::{all_types, batch_of, dictionary, field, random_array, rows_as_text, runs};
-use super::pages::lane_of;
+use super::lanes::lane_of;
 use crate::kernel::{Level, compact, hash_rows};
 
 fn hashes(keys: &[ArrayRef]) -> Vec<u64> {
@@ -38,16 +38,10 @@ fn test_vectors_hold() {
         (vec![int(1)], 0xddcb_6f27_280c_9604),
         (vec![int(-1)], 0x5051_67fe_486e_14ca),
         (vec![int(1 << 40)], 0x4d98_9014_298f_b9b3),
-        (
-            vec![array(BooleanArray::from(vec![true]))],
-            0xddcb_6f27_280c_9604,
-        ),
+        (vec![array(BooleanArray::from(vec![true]))], 0xddcb_6f27_280c_9604),
         (vec![float(1.5)], 0x93f8_b1b8_54ad_8749),
         (vec![float(f64::NAN)], 0x83fa_05a7_3ea4_8d22),
-        (
-            vec![array(Decimal128Array::from(vec![1 << 64]))],
-            0x2e86_4ea5_48ef_6cb2,
-        ),
+        (vec![array(Decimal128Array::from(vec![1 << 64]))], 0x2e86_4ea5_48ef_6cb2),
         (vec![array(day_time)], 0xb794_b212_5a71_ff6a),
         (vec![array(month_day_nano)], 0x95a0_eda5_b565_f5ea),
         (vec![text("")], 0xa784_6a67_b9db_4957),
@@ -55,10 +49,7 @@ fn test_vectors_hold() {
         (vec![text("Arrow")], 0xc245_218c_0e4f_8207),
         (vec![text("columnar")], 0x11b6_63d4_dc6f_7ada),
         (vec![text("sixteen bytes ok")], 0x1254_a0b1_cd9e_eae7),
-        (
-            vec![text("a string longer than one block")],
-            0x3180_34e9_f685_b32f,
-        ),
+        (vec![text("a string longer than one block")], 0x3180_34e9_f685_b32f),
         (vec![array(list)], 0x33c7_6965_13bd_7f49),
         (vec![int(1), text("abc"), null], 0xe30f_3f00_7122_9b53),
     ];
@@ -82,29 +73,11 @@ fn encodings_of_one_value_hash_alike_in_any_key_position() {
     ];
     let families: [(DataType, Vec<DataType>); _] = [
         (Utf8, strings),
-        (
-            Int8,
-            vec![
-                Int16,
-                Int32,
-                Int64,
-                UInt8,
-                UInt16,
-                UInt32,
-                UInt64,
-                dictionary(Int8, Int64),
-            ],
-        ),
+        (Int8, vec![Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64, dictionary(Int8, Int64)]),
         (Float16, vec![Float32, Float64]),
-        (
-            Decimal32(9, 2),
-            vec![Decimal64(18, 2), Decimal128(38, 2), Decimal256(76, 2)],
-        ),
+        (Decimal32(9, 2), vec![Decimal64(18, 2), Decimal128(38, 2), Decimal256(76, 2)]),
         (FixedSizeBinary(3), vec![Binary]),
-        (
-            List(item()),
-            vec![LargeList(item()), ListView(item()), LargeListView(item())],
-        ),
+        (List(item()), vec![LargeList(item()), ListView(item()), LargeListView(item())]),
         (FixedSizeList(item(), 2), vec![List(item())]),
     ];
     for (first, others) in families {
@@ -113,11 +86,7 @@ fn encodings_of_one_value_hash_alike_in_any_key_position() {
             let between = |key| hashes(&[other.clone(), key, other.clone()]);
             for data_type in &others {
                 let encoded = cast(&key, data_type).unwrap();
-                assert_eq!(
-                    between(encoded),
-                    between(key.clone()),
-                    "{first} as {data_type}"
-                );
+                assert_eq!(between(encoded), between(key.clone()), "{first} as {data_type}");
             }
         }
     }
@@ -136,31 +105,19 @@ fn negative_and_wide_numbers_hash_alike_at_every_width() {
     assert_eq!(hashes(&[cast(&large, &Int64).unwrap()]), hashes(&[large]));
     let wide = Decimal128Array::from(vec![1 << 63, -(1 << 100), 1 << 64]);
     let wide = array(wide.with_precision_and_scale(38, 0).unwrap());
-    assert_eq!(
-        hashes(&[cast(&wide, &Decimal256(76, 0)).unwrap()]),
-        hashes(&[wide])
-    );
+    assert_eq!(hashes(&[cast(&wide, &Decimal256(76, 0)).unwrap()]), hashes(&[wide]));
 }
 
 #[test]
 fn zeros_hash_alike_and_so_do_nans_even_when_nested() {
-    let values = [
-        0.0,
-        -0.0,
-        f64::NAN,
-        -f64::NAN,
-        f64::from_bits(0x7ff0_0000_0000_0001),
-    ];
+    let values = [0.0, -0.0, f64::NAN, -f64::NAN, f64::from_bits(0x7ff0_0000_0000_0001)];
     let plain = array(Float64Array::from(values.to_vec()));
     let lists = values.map(|value| Some([Some(value)]));
     for key in [
         cast(&plain, &Float32).unwrap(),
         cast(&plain, &Float16).unwrap(),
         array(ListArray::from_iter_primitive::<Float64Type, _, _>(lists)),
-        array(StructArray::from(vec![(
-            field("x", Float64),
-            plain.clone(),
-        )])),
+        array(StructArray::from(vec![(field("x", Float64), plain.clone())])),
         plain,
     ] {
         let found = hashes(&[key]);
@@ -179,11 +136,7 @@ fn rows_of_every_type_hash_alike_if_equal_and_otherwise_seldom() {
         for rows in [3, 100, 100, 100] {
             let batch = batch_of([random_array(rng, &data_type, 400).slice(50, rows)]);
             let found = hashes(batch.columns());
-            assert_eq!(
-                hashes(compact(&batch).unwrap().columns()),
-                found,
-                "{data_type}"
-            );
+            assert_eq!(hashes(compact(&batch).unwrap().columns()), found, "{data_type}");
             for (text, hash) in rows_as_text(&batch).into_iter().zip(found) {
                 assert_eq!(*seen.entry(text).or_insert(hash), hash, "{data_type}");
             }
@@ -201,12 +154,8 @@ fn rows_of_every_type_hash_alike_if_equal_and_otherwise_seldom() {
 fn regular_keys_spread_evenly_over_both_levels_together() {
     const ROWS: u64 = 8192;
     let ints = |key: &dyn Fn(u64) -> u64| array(UInt64Array::from_iter_values((0..ROWS).map(key)));
-    let strides = (0..=51)
-        .map(|shift| 1 << shift)
-        .chain([3, 10, 1000, 86_400_000, (1 << 32) + 1]);
-    let mut cases: Vec<_> = strides
-        .map(|stride: u64| vec![ints(&|row| row * stride)])
-        .collect();
+    let strides = (0..=51).map(|shift| 1 << shift).chain([3, 10, 1000, 86_400_000, (1 << 32) + 1]);
+    let mut cases: Vec<_> = strides.map(|stride: u64| vec![ints(&|row| row * stride)]).collect();
     cases.push(vec![ints(&|row| (row / 128) << 58 | (row % 128) << 25)]);
     cases.push(vec![ints(&|row| row / 64), ints(&|row| row % 64)]);
     cases.push(vec![ints(&|row| row), ints(&|row| row)]);
@@ -224,10 +173,7 @@ fn regular_keys_spread_evenly_over_both_levels_together() {
             let mean = ROWS as f64 / counts.len() as f64;
             let chi_squared: f64 = counts.iter().map(|n| (n - mean) * (n - mean) / mean).sum();
             // Random lanes would give 255, with a standard deviation of 23.
-            assert!(
-                chi_squared < 370.0,
-                "case {case}, {remote} by {local}: {chi_squared}"
-            );
+            assert!(chi_squared < 370.0, "case {case}, {remote} by {local}: {chi_squared}");
         }
     }
 }

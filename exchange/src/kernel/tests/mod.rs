@@ -1,6 +1,7 @@
-//! Seeded property tests of the kernel, against arrow's own `take` and display as the safe path.
+//! Seeded property tests of the kernel, which compare its pages with arrow's own reading of the input.
 
 mod arrays;
 mod hash;
+mod lanes;
 mod pages;
 mod size;

@@ -31,10 +31,7 @@ fn slices_of_every_type_shrink_and_keep_their_rows() {
                 needed <= kept && kept <= needed * 5 / 4 + 1024,
                 "{data_type}: {kept}, {needed}"
             );
-            assert!(
-                shares_column(&compact(&small).unwrap(), &small, 0),
-                "{data_type}"
-            );
+            assert!(shares_column(&compact(&small).unwrap(), &small, 0), "{data_type}");
         }
     }
 }
@@ -42,16 +39,10 @@ fn slices_of_every_type_shrink_and_keep_their_rows() {
 #[test]
 fn retained_bytes_agree_with_arrow_for_every_type() {
     fn allocations(data: &ArrayData, found: &mut std::collections::HashMap<usize, usize>) {
-        for buffer in data
-            .buffers()
-            .iter()
-            .chain(data.nulls().map(|nulls| nulls.buffer()))
-        {
+        for buffer in data.buffers().iter().chain(data.nulls().map(|nulls| nulls.buffer())) {
             found.insert(buffer.data_ptr().addr().get(), buffer.capacity());
         }
-        data.child_data()
-            .iter()
-            .for_each(|child| allocations(child, found));
+        data.child_data().iter().for_each(|child| allocations(child, found));
     }
     let rng = &mut StdRng::seed_from_u64(4);
     for data_type in all_types() {
@@ -86,10 +77,7 @@ fn columns_of_one_decoded_message_are_left_alone_until_some_are_dropped() {
 fn a_repeated_view_neither_expands_nor_pins_its_neighbours() {
     let strings = StringViewArray::from_iter_values((0..100).map(|row| format!("{row:05000}")));
     let repeated = take(&strings, &UInt32Array::from(vec![7; 1000]), None).unwrap();
-    let batch = batch_of([
-        Arc::new(Int64Array::from_iter_values(0..1000)) as ArrayRef,
-        repeated,
-    ]);
+    let batch = batch_of([Arc::new(Int64Array::from_iter_values(0..1000)) as ArrayRef, repeated]);
     let small = compact(&batch).unwrap();
     assert_eq!(rows_as_text(&small), rows_as_text(&batch));
     assert_eq!(retained_bytes(&small), 8000 + 16_000 + 5008 + 64);
