@@ -151,7 +151,9 @@ fn counted(
 }
 
 fn flight_info(name: &str, buffer: &OutputBuffer) -> Result<FlightInfo> {
-    let endpoint = |lane| FlightEndpoint::new().with_ticket(arrow_flight::Ticket::new(format!("{name}/{lane}")));
+    let endpoint = |lane| {
+        FlightEndpoint::new().with_ticket(arrow_flight::Ticket::new(format!("{name}/{lane}")))
+    };
     Ok(FlightInfo::new()
         .try_with_schema(&plain_schema(buffer.schema()))?
         .with_descriptor(FlightDescriptor::new_path(vec![name.to_owned()]))
@@ -198,7 +200,10 @@ impl FlightService for ExchangeService {
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
         let kind = &request.get_ref().r#type;
         let Some(action) = LaneAction::decode(request.get_ref()).transpose()? else {
-            return unsupported(&format!("the action '{}'", kind.chars().take(100).collect::<String>()));
+            return unsupported(&format!(
+                "the action '{}'",
+                kind.chars().take(100).collect::<String>()
+            ));
         };
         let buffer = self.buffer(&action.name)?;
         match action.page.zip(action.window) {
@@ -235,7 +240,10 @@ impl FlightService for ExchangeService {
         Ok(Response::new(result.map_err(Error::from)?))
     }
 
-    async fn handshake(&self, _: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {
+    async fn handshake(
+        &self,
+        _: Request<Streaming<HandshakeRequest>>,
+    ) -> Reply<Self::HandshakeStream> {
         unsupported("Handshake")
     }
 
@@ -247,7 +255,10 @@ impl FlightService for ExchangeService {
         unsupported("DoPut")
     }
 
-    async fn do_exchange(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {
+    async fn do_exchange(
+        &self,
+        _: Request<Streaming<FlightData>>,
+    ) -> Reply<Self::DoExchangeStream> {
         unsupported("DoExchange")
     }
 }

@@ -12,7 +12,9 @@ const MAX_GRANT_BYTES: usize = 2 << 20;
 pub(super) enum Grant {
     Room(usize),
     /// With `sweep`, half-built pages are what fills the buffer, and only finishing them can help.
-    Full { sweep: bool },
+    Full {
+        sweep: bool,
+    },
 }
 
 #[derive(Debug)]
@@ -81,7 +83,13 @@ impl Budget {
     }
 
     /// Replaces a grant by what the writer really made of it.
-    pub fn settle(&mut self, granted: usize, half_built: (usize, usize), queued: usize, now: Instant) {
+    pub fn settle(
+        &mut self,
+        granted: usize,
+        half_built: (usize, usize),
+        queued: usize,
+        now: Instant,
+    ) {
         self.record(now);
         let (before, after) = half_built;
         self.granted_bytes -= granted;

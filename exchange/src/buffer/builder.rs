@@ -140,9 +140,9 @@ impl BufferBuilder {
             Distribution::Hash { keys, .. } if keys.is_empty() => {
                 Err(Error::invalid("a hash distribution needs a key"))
             }
-            Distribution::Hash { keys, .. } if keys.iter().any(|key| *key >= columns) => Err(
-                Error::invalid(format!("the key {keys:?} is not among the {columns} columns")),
-            ),
+            Distribution::Hash { keys, .. } if keys.iter().any(|key| *key >= columns) => {
+                Err(Error::invalid(format!("the key {keys:?} is not among the {columns} columns")))
+            }
             Distribution::RoundRobin { .. } if retain => Err(Error::invalid(
                 "shared pages go to whichever reader asks, so they cannot be retained",
             )),

@@ -96,7 +96,8 @@ fn assert_bounded_and_empty(buffer: &OutputBuffer) {
 
 fn split_between_two_readers(distribution: Distribution) {
     let buffer = buffer(distribution);
-    let (writers, readers) = (spawn_writers(&buffer), [0, 1].map(|lane| spawn_reader(&buffer, lane)));
+    let (writers, readers) =
+        (spawn_writers(&buffer), [0, 1].map(|lane| spawn_reader(&buffer, lane)));
     let lanes = readers.map(|reader| reader.join().unwrap().unwrap());
     writers.into_iter().for_each(|writer| writer.join().unwrap().unwrap());
     for lane in &lanes {

@@ -74,7 +74,9 @@ impl Reader {
                     let load = move || Ok(Delivery::Page { number, batch: extent.read()?, prompt });
                     self.loading = Some(tokio::task::spawn_blocking(load));
                 }
-                Fetch::End { pages, rows } => return Poll::Ready(Ok(Delivery::End { pages, rows })),
+                Fetch::End { pages, rows } => {
+                    return Poll::Ready(Ok(Delivery::End { pages, rows }));
+                }
                 Fetch::NotYet { half_built: None } => return Poll::Pending,
                 Fetch::NotYet { half_built: Some(writes) } => {
                     let linger = self.linger;

@@ -26,7 +26,8 @@ impl Parcel {
             Self::Wire { schema, messages, rows } => (schema, messages, rows),
         };
         let mut decoder = Decoder::after(schema);
-        let last = messages.iter().try_fold(Decoded::Other, |_, message| decoder.decode(message))?;
+        let last =
+            messages.iter().try_fold(Decoded::Other, |_, message| decoder.decode(message))?;
         match last {
             Decoded::Batch(page) if page.num_rows() as u64 == rows => Ok(page),
             _ => Err(Error::invalid(format!("a page does not hold the {rows} rows it announced"))),

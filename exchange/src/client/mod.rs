@@ -105,7 +105,8 @@ impl ClientBuilder {
                 }
                 Place::Remote(connection, name) => {
                     let page_bytes = share_bytes.min(1 << 20);
-                    let floor = Reservation::new(self.pool.clone(), page_bytes, "an exchange client")?;
+                    let floor =
+                        Reservation::new(self.pool.clone(), page_bytes, "an exchange client")?;
                     let runtime = connection.runtime.clone();
                     let pump = remote::Pump {
                         window: remote::Window::new(floor, share_bytes).into(),

@@ -39,7 +39,11 @@ impl Window {
     fn widen(&mut self) -> usize {
         let bytes = self.reservation.bytes() - self.floor_bytes;
         let wanted = bytes.saturating_mul(4).max(FIRST_WINDOW_BYTES).min(self.widest_bytes);
-        if self.reservation.grow_to(self.floor_bytes.saturating_add(wanted)) { wanted } else { bytes }
+        if self.reservation.grow_to(self.floor_bytes.saturating_add(wanted)) {
+            wanted
+        } else {
+            bytes
+        }
     }
 }
 
@@ -135,7 +139,11 @@ impl Pump {
         Ok(())
     }
 
-    async fn stream(&self, received: &mut Received, retry: &mut Retry) -> std::result::Result<(), Fault> {
+    async fn stream(
+        &self,
+        received: &mut Received,
+        retry: &mut Retry,
+    ) -> std::result::Result<(), Fault> {
         let window_bytes = self.window.lock().widen();
         let resume = Resume { page: received.pages, window_bytes, compression: self.compression };
         let ticket = Ticket { name: self.name.clone(), lane: self.lane, resume: Some(resume) };
@@ -204,7 +212,9 @@ impl Pump {
         loop {
             let request = self.connection.request(action.encode(kind));
             // Reading the empty answer ends the stream. Dropping it would reset it.
-            let call = async { self.connection.client().do_action(request).await?.into_inner().message().await };
+            let call = async {
+                self.connection.client().do_action(request).await?.into_inner().message().await
+            };
             match call.await {
                 Ok(_) => return Ok(()),
                 Err(status) => retry.after(status.into(), self).await?,

@@ -49,7 +49,10 @@ impl Encoder {
         };
         let is_dictionary = |data_type: &DataType| matches!(data_type, DataType::Dictionary(..));
         Ok(Self {
-            has_dictionaries: schema.flattened_fields().iter().any(|f| is_dictionary(f.data_type())),
+            has_dictionaries: schema
+                .flattened_fields()
+                .iter()
+                .any(|f| is_dictionary(f.data_type())),
             schema,
             plain,
             compressed,
@@ -191,7 +194,8 @@ mod tests {
     #[test]
     fn a_claimed_size_is_refused_before_it_is_allocated() {
         let page = page();
-        let (_, mut rows) = Encoder::new(page.schema(), Compression::Lz4).unwrap().page(&page).unwrap();
+        let (_, mut rows) =
+            Encoder::new(page.schema(), Compression::Lz4).unwrap().page(&page).unwrap();
         let mut body = rows.data_body.to_vec();
         body[..8].copy_from_slice(&(1_i64 << 40).to_le_bytes());
         rows.data_body = body.into();
@@ -227,9 +231,11 @@ mod tests {
     fn auto_stops_compressing_what_does_not_shrink() {
         let mut rng = StdRng::seed_from_u64(3);
         let column = |values: Vec<i64>| {
-            RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(values)) as ArrayRef)]).unwrap()
+            RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(values)) as ArrayRef)])
+                .unwrap()
         };
-        let (noise, zeros) = (column((0..4096).map(|_| rng.random()).collect()), column(vec![0; 4096]));
+        let (noise, zeros) =
+            (column((0..4096).map(|_| rng.random()).collect()), column(vec![0; 4096]));
         let mut encoder = Encoder::new(noise.schema(), Compression::Auto).unwrap();
         let mut shrinks = |page| encoder.page(page).unwrap().1.data_body.len() < 4096;
         assert!(shrinks(&zeros) && !shrinks(&noise));

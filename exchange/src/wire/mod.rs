@@ -92,7 +92,10 @@ impl LaneAction {
     pub fn decode(action: &Action) -> Option<Result<Self>> {
         [ACKNOWLEDGE, CLOSE].contains(&action.r#type.as_str()).then(|| {
             serde_json::from_slice(&action.body).map_err(|cause| {
-                Error::invalid(format!("the body of the action '{}' is garbled: {cause}", action.r#type))
+                Error::invalid(format!(
+                    "the body of the action '{}' is garbled: {cause}",
+                    action.r#type
+                ))
             })
         })
     }

@@ -82,7 +82,8 @@ fn convert(piece: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
 fn plain_bytes(array: &dyn Array) -> usize {
     use DataType::*;
     let rows = array.len();
-    let span = |items: &dyn Array, from: usize, to: usize| plain_bytes(&items.slice(from, to - from));
+    let span =
+        |items: &dyn Array, from: usize, to: usize| plain_bytes(&items.slice(from, to - from));
     let largest = |values: &dyn Array| (0..values.len()).map(|i| span(values, i, i + 1)).max();
     let values = match array.data_type() {
         _ if rows == 0 => 0,
@@ -103,7 +104,9 @@ fn plain_bytes(array: &dyn Array) -> usize {
             let (map, ends) = (array.as_map(), array.as_map().value_offsets());
             rows * 4 + span(map.entries(), ends[0] as usize, ends[rows] as usize)
         }
-        ListView(_) => (0..rows).map(|i| 4 + plain_bytes(&array.as_list_view::<i32>().value(i))).sum(),
+        ListView(_) => {
+            (0..rows).map(|i| 4 + plain_bytes(&array.as_list_view::<i32>().value(i))).sum()
+        }
         LargeListView(_) => {
             (0..rows).map(|i| 8 + plain_bytes(&array.as_list_view::<i64>().value(i))).sum()
         }

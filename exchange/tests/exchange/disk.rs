@@ -50,7 +50,8 @@ async fn nothing_spills_unless_a_reader_is_kept_waiting() {
 #[tokio::test]
 async fn a_broadcast_page_spills_once() {
     let (_dir, store) = store(u64::MAX);
-    let buffer = small(Distribution::Broadcast { lanes: 4 }).spill(store.clone(), STALL).build().unwrap();
+    let buffer =
+        small(Distribution::Broadcast { lanes: 4 }).spill(store.clone(), STALL).build().unwrap();
     produce(&buffer, 0..200_000);
     assert_every_row_once(read(&buffer, 0).await, 200_000);
     assert!((1_400_000..2_000_000).contains(&store.used_bytes()), "{}", store.used_bytes());

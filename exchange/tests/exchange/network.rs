@@ -27,7 +27,8 @@ async fn a_connection_cut_anywhere_resumes_exactly() {
     for seed in 0..4 {
         let buffer = small(Distribution::Single).build().unwrap();
         let mut rng = StdRng::seed_from_u64(seed);
-        let (proxy, cuts) = cutting_proxy(serve(&buffer), move || rng.random_range(0..40_000)).await;
+        let (proxy, cuts) =
+            cutting_proxy(serve(&buffer), move || rng.random_range(0..40_000)).await;
         let producer = produce(&buffer, 0..60_000);
         let rows = drain(client(Source::remote(connect(proxy), "x", 0)).start().unwrap()).await;
         assert!(rows.unwrap().into_iter().eq(0..60_000));
@@ -58,7 +59,8 @@ async fn a_client_that_is_not_read_suspends_its_producers_within_both_bounds() {
     let pool = Pool::new(1 << 20);
     let builder = client(remote(&buffers[0], 0)).source(Source::local(buffers[1].clone(), 0));
     let mut pages = builder.memory_pool(pool.clone()).start().unwrap();
-    until(|| buffers.iter().all(|buffer| buffer.stats().backpressured) && pages.peak_bytes() > 0).await;
+    until(|| buffers.iter().all(|buffer| buffer.stats().backpressured) && pages.peak_bytes() > 0)
+        .await;
     assert!(buffers.iter().all(|buffer| buffer.stats().rows_in < 10_000));
 
     assert_every_row_once(drain(&mut pages).await.unwrap(), 200_000);
@@ -85,7 +87,10 @@ async fn dropping_the_last_clone_closes_the_lane_opened_or_not() {
         let first = client(remote(&buffer, 0)).start().unwrap();
         let second = first.clone();
         drop(first);
-        assert_eq!(second.take(pages_read).filter_map(async |page| page.ok()).count().await, pages_read);
+        assert_eq!(
+            second.take(pages_read).filter_map(async |page| page.ok()).count().await,
+            pages_read
+        );
         soon(producer).await.unwrap().unwrap();
         let stats = buffer.stats();
         assert_eq!((stats.lanes[0].state, stats.buffered_bytes), (LaneState::Left, 0));
@@ -102,7 +107,10 @@ async fn a_failure_keeps_its_cause_across_the_wire() {
     buffer.fail(Error::new(ErrorKind::Exhausted, cause));
     let error = drain(pages).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Exhausted);
-    assert!(error.to_string().starts_with("lineitem.parquet é") && error.to_string().ends_with("é is damaged"));
+    assert!(
+        error.to_string().starts_with("lineitem.parquet é")
+            && error.to_string().ends_with("é is damaged")
+    );
 }
 
 #[tokio::test]

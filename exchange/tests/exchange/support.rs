@@ -90,7 +90,10 @@ pub fn connect(address: SocketAddr) -> Connection {
 }
 
 /// Reads with arrow-flight's own client and its default limits, as an outsider would.
-pub async fn read_plain(address: SocketAddr, ticket: &str) -> arrow_flight::error::Result<Vec<RecordBatch>> {
+pub async fn read_plain(
+    address: SocketAddr,
+    ticket: &str,
+) -> arrow_flight::error::Result<Vec<RecordBatch>> {
     let channel = Channel::from_shared(format!("http://{address}")).unwrap().connect_lazy();
     let stream = FlightClient::new(channel).do_get(Ticket::new(ticket.to_owned())).await?;
     soon(stream.try_collect()).await
@@ -111,7 +114,8 @@ pub async fn cutting_proxy(
             tokio::spawn(async move {
                 let mut server = TcpStream::connect(server).await.unwrap();
                 [&client, &server].iter().for_each(|socket| socket.set_nodelay(true).unwrap());
-                let ((mut asked, mut answer), (answered, mut ask)) = (client.split(), server.split());
+                let ((mut asked, mut answer), (answered, mut ask)) =
+                    (client.split(), server.split());
                 let mut answered = answered.take(budget);
                 tokio::select! {
                     _ = tokio::io::copy(&mut asked, &mut ask) => {}

@@ -24,9 +24,21 @@ fn arrays() -> Vec<ArrayRef> {
     let run_ends = Arc::new(Field::new("run_ends", Int32, false));
     let runs = RunEndEncoded(run_ends, Arc::new(Field::new("values", Utf8, true)));
     let numeric = [
-        Boolean, Int8, UInt16, Int64, Float16, Float32, Float64, Date32, Time32(TimeUnit::Second),
-        Decimal32(9, 2), Decimal64(18, 2), Decimal128(20, 2), Decimal256(50, 2),
-        Timestamp(TimeUnit::Microsecond, Some("+01:00".into())), Duration(TimeUnit::Second),
+        Boolean,
+        Int8,
+        UInt16,
+        Int64,
+        Float16,
+        Float32,
+        Float64,
+        Date32,
+        Time32(TimeUnit::Second),
+        Decimal32(9, 2),
+        Decimal64(18, 2),
+        Decimal128(20, 2),
+        Decimal256(50, 2),
+        Timestamp(TimeUnit::Microsecond, Some("+01:00".into())),
+        Duration(TimeUnit::Second),
     ];
     let textual = [Utf8, LargeUtf8, Utf8View, Binary, BinaryView, dictionary.clone(), runs];
     let mut arrays: Vec<_> = numeric.iter().map(|to| cast(&ints, to).unwrap()).collect();
@@ -96,7 +108,9 @@ async fn every_type_is_partitioned_and_sent_to_both_kinds_of_client() {
             let special = ["View", "Dictionary", "RunEnd", "Decimal32", "Decimal64"];
             assert!(!special.iter().any(|word| name.contains(word)), "{name}");
         }
-        for (lane, compression) in (1..).zip([Compression::None, Compression::Lz4, Compression::Zstd]) {
+        for (lane, compression) in
+            (1..).zip([Compression::None, Compression::Lz4, Compression::Zstd])
+        {
             pages.extend(fetch(&buffer, lane, compression).await);
         }
         assert_eq!(shown(&pages), shown(&batches), "{}", batch.schema());
@@ -106,7 +120,8 @@ async fn every_type_is_partitioned_and_sent_to_both_kinds_of_client() {
 #[tokio::test]
 async fn batches_without_columns_keep_their_rows() {
     let rows = |count| RecordBatchOptions::new().with_row_count(Some(count));
-    let batch = |count| RecordBatch::try_new_with_options(Arc::new(Schema::empty()), vec![], &rows(count));
+    let batch =
+        |count| RecordBatch::try_new_with_options(Arc::new(Schema::empty()), vec![], &rows(count));
     let batches = [5, 0, 70_000].map(|count| batch(count).unwrap());
     let buffer = filled(&batches, Distribution::Broadcast { lanes: 2 }).await;
     let plain = read_plain(serve(&buffer), "x/1").await.unwrap();
@@ -132,7 +147,9 @@ async fn strings_cross_the_network_once_however_many_lanes_there_are() {
 async fn a_page_that_expands_reaches_a_plain_client_in_small_messages() {
     let values = Arc::new(StringArray::from(vec!["x".repeat(10_000)]));
     let repeated: ArrayRef = Arc::new(DictionaryArray::new(Int8Array::from(vec![0; 5000]), values));
-    let buffer = filled(&[RecordBatch::try_from_iter([("c", repeated)]).unwrap()], Distribution::Single).await;
+    let buffer =
+        filled(&[RecordBatch::try_from_iter([("c", repeated)]).unwrap()], Distribution::Single)
+            .await;
     let pages = read_plain(serve(&buffer), "x/0").await.unwrap();
     assert_eq!(pages.iter().map(RecordBatch::num_rows).sum::<usize>(), 5000);
 }

@@ -24,10 +24,19 @@ pub(in crate::buffer) struct Seat {
 #[derive(Debug)]
 pub(in crate::buffer) enum Fetch {
     /// With `prompt`, the writers would gain from an acknowledgement as soon as this is consumed.
-    Page { number: u64, stored: Stored, prompt: bool },
+    Page {
+        number: u64,
+        stored: Stored,
+        prompt: bool,
+    },
     /// With `half_built`, the count of writes at which a sweep might find rows for this reader.
-    NotYet { half_built: Option<u64> },
-    End { pages: u64, rows: u64 },
+    NotYet {
+        half_built: Option<u64>,
+    },
+    End {
+        pages: u64,
+        rows: u64,
+    },
 }
 
 impl State {
@@ -176,7 +185,9 @@ impl State {
         self.check()?;
         let lane = &mut self.lanes[index];
         if lane.epoch == 0 {
-            return Err(Error::conflict(format!("partition {index} has no reader that acknowledges")));
+            return Err(Error::conflict(format!(
+                "partition {index} has no reader that acknowledges"
+            )));
         }
         if page > lane.sent {
             let sent = lane.sent;

@@ -28,7 +28,9 @@ impl State {
         }
         let mut stalled = false;
         for lane in &mut self.lanes {
-            if lane.status == Status::Open && lane.starved_since.is_none() && long_ago(lane.active_at)
+            if lane.status == Status::Open
+                && lane.starved_since.is_none()
+                && long_ago(lane.active_at)
             {
                 lane.spilling = true;
                 stalled = true;

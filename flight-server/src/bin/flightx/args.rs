@@ -205,20 +205,10 @@ pub(crate) struct NodeArgs {
     #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "Memory")]
     spill_limit: Option<usize>,
     /// This node's certificate chain, as PEM; switches to grpc+tls://
-    #[arg(
-        long,
-        value_name = "FILE",
-        requires = "tls_key",
-        help_heading = "Security"
-    )]
+    #[arg(long, value_name = "FILE", requires = "tls_key", help_heading = "Security")]
     tls_cert: Option<PathBuf>,
     /// The certificate's private key, as PEM
-    #[arg(
-        long,
-        value_name = "FILE",
-        requires = "tls_cert",
-        help_heading = "Security"
-    )]
+    #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = "Security")]
     tls_key: Option<PathBuf>,
     /// The certificate authority to trust, as PEM
     #[arg(long, value_name = "FILE", help_heading = "Security")]

@@ -25,18 +25,8 @@ pub(crate) const COMMANDS: [[&str; 4]; 8] = [
     ["help", "", "\\?", "show this help"],
     ["tables", "", "\\dt", "list the tables"],
     ["describe", "TABLE", "\\d", "list a table's columns"],
-    [
-        "format",
-        "[FORMAT]",
-        "",
-        "show or set the format of results",
-    ],
-    [
-        "maxrows",
-        "[N]",
-        "",
-        "rows shown at the prompt; 0 shows all",
-    ],
+    ["format", "[FORMAT]", "", "show or set the format of results"],
+    ["maxrows", "[N]", "", "rows shown at the prompt; 0 shows all"],
     ["timer", "[on|off]", "", "show how long each statement took"],
     ["read", "FILE", "\\i", "run the statements of a file"],
     ["quit", "", "\\q", "leave; so does Ctrl-D"],
@@ -45,10 +35,7 @@ pub(crate) const COMMANDS: [[&str; 4]; 8] = [
 pub(crate) fn help() -> String {
     let mut help = String::from("Commands start with . or \\ and need no semicolon:\n");
     for [name, argument, short, meaning] in COMMANDS {
-        help += &format!(
-            "  {:<18}{short:<5}{meaning}\n",
-            format!(".{name} {argument}")
-        );
+        help += &format!("  {:<18}{short:<5}{meaning}\n", format!(".{name} {argument}"));
     }
     help + &format!("Formats: {}\n", Format::names().join(", "))
         + "
@@ -63,9 +50,8 @@ Tab completes, Ctrl-R searches the history, Ctrl-C cancels a query."
 
 /// The file that `.read` means: quotes are optional, and `~/` is the home folder.
 pub(crate) fn path_of(argument: &str) -> PathBuf {
-    let unquoted = ['\'', '"']
-        .into_iter()
-        .find_map(|quote| argument.strip_prefix(quote)?.strip_suffix(quote));
+    let unquoted =
+        ['\'', '"'].into_iter().find_map(|quote| argument.strip_prefix(quote)?.strip_suffix(quote));
     let path = unquoted.unwrap_or(argument);
     match (path.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest),

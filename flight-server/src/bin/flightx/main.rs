@@ -34,10 +34,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() {
     let command = args::parse();
     // Servers bring their own runtimes. This one carries the client's connection and the signals.
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(1)
-        .enable_all()
-        .build();
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
     let outcome = match &runtime {
         Ok(runtime) => runtime.block_on(run(command)),
         Err(error) => Err(Failure::new(format!("cannot start threads: {error}"))),

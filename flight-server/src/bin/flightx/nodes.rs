@@ -87,10 +87,7 @@ pub(crate) async fn with_embedded(
     format: Format,
     work: impl AsyncFnOnce(&mut Session) -> Outcome,
 ) -> Outcome {
-    builder = builder
-        .node(node.options()?)
-        .owner_rights(true)
-        .private(ports.listen.is_none());
+    builder = builder.node(node.options()?).owner_rights(true).private(ports.listen.is_none());
     if let Some(address) = &ports.listen {
         builder = builder.listen(address);
     }
@@ -136,10 +133,7 @@ struct Shutdown {
 
 impl Shutdown {
     fn listen() -> Outcome<Self> {
-        Ok(Self {
-            interrupts: Interrupts::listen()?,
-            terminations: Terminations::listen()?,
-        })
+        Ok(Self { interrupts: Interrupts::listen()?, terminations: Terminations::listen()? })
     }
 
     /// Returns when the node should stop. `drain` is polled only after SIGTERM.

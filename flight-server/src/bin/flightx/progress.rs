@@ -90,10 +90,7 @@ impl Progress {
         }
         self.draw(&[]);
         self.is_hidden.set(true);
-        Some(Aside {
-            progress: self,
-            stays_hidden: !(on_terminal && ends_line),
-        })
+        Some(Aside { progress: self, stays_hidden: !(on_terminal && ends_line) })
     }
 
     /// Keeps the picture up to date until it is dropped.
@@ -111,11 +108,7 @@ impl Progress {
             };
             // A report that fails costs one frame. The statement tells of its own errors.
             let report = report.and_then(|json| serde_json::from_value(json).ok());
-            let lines = picture(
-                &report.unwrap_or_default(),
-                self.started.elapsed(),
-                &mut rates,
-            );
+            let lines = picture(&report.unwrap_or_default(), self.started.elapsed(), &mut rates);
             let is_quiet = (self.last_result.get()).is_none_or(|at| at.elapsed() > FIRST_FRAME);
             if is_quiet && !self.is_hidden.get() {
                 self.draw(&lines);
@@ -201,10 +194,7 @@ fn picture(report: &Report, elapsed: Duration, rates: &mut Rates) -> Vec<String>
         head += &format!("  {}", gauge(share, 24));
     }
     if report.network_bytes > 0 {
-        head += &format!(
-            "  {} on the network",
-            flightx::format_size(report.network_bytes)
-        );
+        head += &format!("  {} on the network", flightx::format_size(report.network_bytes));
     }
     let stages = report.fragments.iter().map(|Fragment { id, kind, stats }| {
         let name = format!("  Stage {id:<2} {kind:<6}");
@@ -242,11 +232,7 @@ mod tests {
                  "stats": {"state": "backpressured", "output_rows": 3_000_000, "buffer_fill": 1.03}},
             ]
         }));
-        let lines = picture(
-            &report.unwrap(),
-            Duration::from_secs(2),
-            &mut Rates::default(),
-        );
+        let lines = picture(&report.unwrap(), Duration::from_secs(2), &mut Rates::default());
         assert!(lines[0].ends_with("2.0 s  ████████████░░░░░░░░░░░░  50%"));
         assert_eq!(
             lines[1..],

@@ -73,13 +73,7 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn new(client: Client, format: Format) -> Self {
-        Self {
-            client,
-            format,
-            max_rows: DEFAULT_MAX_ROWS,
-            timer: None,
-            has_printed: false,
-        }
+        Self { client, format, max_rows: DEFAULT_MAX_ROWS, timer: None, has_printed: false }
     }
 
     pub(crate) fn client(&self) -> &Client {
@@ -251,11 +245,7 @@ impl Session {
         drop(rows);
         encoder.finish(&mut bytes)?;
         write(&mut bytes).await?;
-        Ok((!is_plan).then(|| Printed {
-            rows: count,
-            is_cut,
-            remark: encoder.remark(),
-        }))
+        Ok((!is_plan).then(|| Printed { rows: count, is_cut, remark: encoder.remark() }))
     }
 }
 

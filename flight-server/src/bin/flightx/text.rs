@@ -83,11 +83,7 @@ pub(crate) fn wants_color() -> bool {
 
 /// `wanted` where colours are welcome, and no style elsewhere.
 pub(crate) fn style(on_terminal: bool, wanted: Style) -> Style {
-    if on_terminal && wants_color() {
-        wanted
-    } else {
-        Style::new()
-    }
+    if on_terminal && wants_color() { wanted } else { Style::new() }
 }
 
 /// `1 row`, `1,500 rows`.

@@ -32,10 +32,7 @@ struct Manifest {
 pub(super) fn default_folder(scale: f64) -> Outcome<PathBuf> {
     let folders = etcetera::choose_base_strategy()
         .map_err(|error| Failure::new(format!("there is no cache folder ({error}); use --dir")))?;
-    Ok(folders
-        .cache_dir()
-        .join("flightx")
-        .join(format!("tpch-{scale}")))
+    Ok(folders.cache_dir().join("flightx").join(format!("tpch-{scale}")))
 }
 
 /// Makes sure that `folder` holds TPC-H at `scale`, and nothing else.
@@ -77,10 +74,7 @@ fn ensure(
             let size = flightx::format_size(files.values().sum());
             note!("Wrote {size} in {}", text::elapsed(started.elapsed()));
             let manifest = Manifest { scale, files };
-            fs::write(
-                staging.join(MANIFEST),
-                serde_json::to_vec_pretty(&manifest)?,
-            )?;
+            fs::write(staging.join(MANIFEST), serde_json::to_vec_pretty(&manifest)?)?;
             fs::rename(staging.join(MANIFEST), folder.join(MANIFEST))?;
             manifest
         }
@@ -100,10 +94,7 @@ fn lock(folder: &Path) -> io::Result<File> {
     match file.try_lock() {
         Ok(()) => {}
         Err(TryLockError::WouldBlock) => {
-            note!(
-                "Waiting for another flightx that is writing {}",
-                folder.display()
-            );
+            note!("Waiting for another flightx that is writing {}", folder.display());
             file.lock()?;
         }
         Err(TryLockError::Error(error)) => return Err(error),
@@ -158,11 +149,7 @@ fn visible_files(folder: &Path) -> io::Result<BTreeMap<String, u64>> {
     let mut files = BTreeMap::new();
     for (name, entry) in visible(folder)? {
         let metadata = entry.metadata()?;
-        let inside = if metadata.is_dir() {
-            visible(&entry.path())?
-        } else {
-            Vec::new()
-        };
+        let inside = if metadata.is_dir() { visible(&entry.path())? } else { Vec::new() };
         if inside.is_empty() {
             files.insert(name.clone(), metadata.len());
         }
@@ -196,11 +183,7 @@ mod tests {
         assert_eq!(reuse(folder, 0.1), Ok(()));
         assert!(reuse(folder, 1.0).unwrap_err().contains("scale 0.1, not 1"));
         fs::write(folder.join("b/0.parquet"), "cut").unwrap();
-        assert!(
-            reuse(folder, 0.1)
-                .unwrap_err()
-                .contains("b/0.parquet is missing or has changed")
-        );
+        assert!(reuse(folder, 0.1).unwrap_err().contains("b/0.parquet is missing or has changed"));
         fs::write(folder.join("a/mine.parquet"), "").unwrap();
         assert!(reuse(folder, 0.1).unwrap_err().contains("a/mine.parquet"));
     }

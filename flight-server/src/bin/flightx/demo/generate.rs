@@ -36,9 +36,7 @@ macro_rules! table {
             rows: $rows,
             files_step: $files_step,
             open: |scale, part, parts| {
-                Box::new(batches::$batches::new(rows::$generator::new(
-                    scale, part, parts,
-                )))
+                Box::new(batches::$batches::new(rows::$generator::new(scale, part, parts)))
             },
         }
     };

@@ -69,10 +69,7 @@ pub(crate) async fn run(args: DemoArgs) -> Outcome {
         None => dataset::default_folder(args.scale)?,
     };
     let location = folder.to_str().ok_or_else(|| {
-        Failure::Usage(format!(
-            "the name of {} is not valid UTF-8",
-            folder.display()
-        ))
+        Failure::Usage(format!("the name of {} is not valid UTF-8", folder.display()))
     })?;
     dataset::provide(&folder, args.scale)?;
     if args.generate_only {
@@ -108,19 +105,12 @@ async fn tour(session: &mut Session, scale: f64) -> Outcome {
             let reason =
                 format!("At this scale the planner prefers a {chosen} join, so we insist:");
             say(plain, &reason).await?;
-            show_and_run(
-                session,
-                &format!("SET flightx.join_distribution = '{wanted}'"),
-            )
-            .await?;
+            show_and_run(session, &format!("SET flightx.join_distribution = '{wanted}'")).await?;
             say(plain, "").await?;
         }
         show_and_run(session, example.sql).await?;
-        say(
-            plain,
-            "\nEXPLAIN ANALYZE shows how it ran. Rows flow from the last fragment up.\n",
-        )
-        .await?;
+        say(plain, "\nEXPLAIN ANALYZE shows how it ran. Rows flow from the last fragment up.\n")
+            .await?;
         execute(session, &format!("EXPLAIN ANALYZE {}", example.sql)).await?;
         if forced.is_some() {
             execute(session, "SET flightx.join_distribution = 'automatic'").await?;
@@ -148,10 +138,7 @@ async fn show_and_run(session: &mut Session, sql: &str) -> Outcome {
 }
 
 async fn execute(session: &mut Session, sql: &str) -> Outcome {
-    session
-        .run_script(&mut Script::unnamed(sql))
-        .await
-        .map(drop)
+    session.run_script(&mut Script::unnamed(sql)).await.map(drop)
 }
 
 async fn say(style: Style, words: &str) -> Outcome {

@@ -9,9 +9,7 @@ use crate::failure::Outcome;
 use crate::text;
 
 /// The word appears only inside lists, maps and structs.
-const EXACT: FormatOptions = FormatOptions::new()
-    .with_null("NULL")
-    .with_display_error(false);
+const EXACT: FormatOptions = FormatOptions::new().with_null("NULL").with_display_error(false);
 
 pub(super) struct Cells<'a> {
     formatter: ArrayFormatter<'a>,

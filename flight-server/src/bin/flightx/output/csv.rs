@@ -26,11 +26,7 @@ impl Csv {
     }
 
     fn new(schema: &Schema, to: Destination, for_excel: bool) -> Self {
-        let csv = Self {
-            header: Vec::new(),
-            for_excel,
-            on_terminal: to.is_terminal(),
-        };
+        let csv = Self { header: Vec::new(), for_excel, on_terminal: to.is_terminal() };
         let mut header = Vec::new();
         if for_excel && to.is_first {
             header.extend_from_slice("\u{feff}".as_bytes());
@@ -56,11 +52,7 @@ impl Csv {
                 b';' | b'\t' => self.for_excel,
                 _ => false,
             });
-        let value = if self.on_terminal {
-            text::escape(value)
-        } else {
-            value.into()
-        };
+        let value = if self.on_terminal { text::escape(value) } else { value.into() };
         out.extend(needs_quotes.then_some(b'"'));
         out.extend(is_formula.then_some(b'\''));
         if needs_quotes {

@@ -20,10 +20,7 @@ pub(super) struct Ipc {
 
 impl Ipc {
     pub(super) fn new(schema: &Schema) -> Outcome<Self> {
-        Ok(Self {
-            writer: StreamWriter::try_new(Vec::new(), schema)?,
-            bytes_sent_ahead: 0,
-        })
+        Ok(Self { writer: StreamWriter::try_new(Vec::new(), schema)?, bytes_sent_ahead: 0 })
     }
 
     fn hand_over(&mut self, out: &mut Vec<u8>) {

@@ -32,10 +32,7 @@ impl Json {
     }
 
     pub(super) fn array(schema: &Schema, to: Destination) -> Self {
-        Self {
-            in_array: true,
-            ..Self::lines(schema, to)
-        }
+        Self { in_array: true, ..Self::lines(schema, to) }
     }
 }
 
@@ -157,10 +154,7 @@ fn value<'a>(array: &'a dyn Array) -> Outcome<Writer<'a>> {
                 values(index, out)
             });
             sequence(*b"{}", entry, move |row| {
-                (
-                    map.value_offsets()[row].into(),
-                    map.value_length(row).into(),
-                )
+                (map.value_offsets()[row].into(), map.value_length(row).into())
             })
         }
         // With no values every row is NULL, and asking for the keys would panic.
@@ -182,9 +176,7 @@ fn value<'a>(array: &'a dyn Array) -> Outcome<Writer<'a>> {
             let members = (fields.iter()).map(|(id, _)| Ok((id, value(union.child(id).as_ref())?)));
             let mut members = members.collect::<Outcome<Vec<_>>>()?;
             Box::new(move |row, out| {
-                let mut chosen = members
-                    .iter_mut()
-                    .filter(|(id, _)| *id == union.type_id(row));
+                let mut chosen = members.iter_mut().filter(|(id, _)| *id == union.type_id(row));
                 chosen.try_for_each(|(_, write)| write(union.value_offset(row), out))
             })
         }

@@ -14,9 +14,7 @@ pub(super) struct Bare {
 
 impl Bare {
     pub(super) fn new(to: Destination) -> Self {
-        Self {
-            on_terminal: to.is_terminal(),
-        }
+        Self { on_terminal: to.is_terminal() }
     }
 }
 
@@ -50,16 +48,10 @@ pub(super) struct Vertical {
 
 impl Vertical {
     pub(super) fn new(schema: &Schema) -> Self {
-        let names = schema
-            .fields()
-            .iter()
-            .map(|field| text::escape(field.name()));
+        let names = schema.fields().iter().map(|field| text::escape(field.name()));
         let width = names.clone().map(|name| text::width(&name)).max();
         let pad = |name: &str| " ".repeat(width.unwrap_or(0) - text::width(name));
-        Self {
-            labels: names.map(|name| format!("{name}{}", pad(&name))).collect(),
-            rows: 0,
-        }
+        Self { labels: names.map(|name| format!("{name}{}", pad(&name))).collect(), rows: 0 }
     }
 
     /// Counts rows that were printed another way.
@@ -111,9 +103,7 @@ impl Markdown {
             let is_number = cells::is_number(field.data_type());
             rule += if is_number { " ---: |" } else { " --- |" };
         }
-        Self {
-            header: (header + &rule + "\n").into_bytes(),
-        }
+        Self { header: (header + &rule + "\n").into_bytes() }
     }
 }
 

@@ -78,7 +78,7 @@ impl Format {
     pub(crate) fn check_destination(self) -> Result<(), String> {
         if self == Self::Arrow && io::stdout().is_terminal() {
             return Err(
-                "the arrow format is binary; send standard output to a file or a pipe".into(),
+                "the arrow format is binary; send standard output to a file or a pipe".into()
             );
         }
         Ok(())

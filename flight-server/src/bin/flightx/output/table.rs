@@ -112,16 +112,8 @@ impl Table {
                     whole[..taken].into()
                 };
                 let padding = width.saturating_sub(text::width(&piece));
-                let left = if self.columns[index].is_number {
-                    padding
-                } else {
-                    0
-                };
-                let style = if row[index].is_some() {
-                    style
-                } else {
-                    self.null_style
-                };
+                let left = if self.columns[index].is_number { padding } else { 0 };
+                let style = if row[index].is_some() { style } else { self.null_style };
                 out.extend_from_slice("│ ".as_bytes());
                 out.resize(out.len() + left, b' ');
                 if style.is_plain() {
@@ -192,9 +184,7 @@ impl Encoder for Table {
         };
         let (shown, all) = (widths.len(), self.columns.len());
         if shown < all {
-            Some(format!(
-                "Only {shown} of {all} columns fit: .format vertical shows all."
-            ))
+            Some(format!("Only {shown} of {all} columns fit: .format vertical shows all."))
         } else {
             (self.has_shortened)
                 .then(|| "Text was shortened to fit: .format vertical shows all.".into())

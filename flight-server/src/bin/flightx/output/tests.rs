@@ -8,18 +8,10 @@ use serde_json::json;
 use super::*;
 use crate::text;
 
-const PIPE: Destination = Destination {
-    terminal_columns: None,
-    may_cut: false,
-    is_first: true,
-};
+const PIPE: Destination = Destination { terminal_columns: None, may_cut: false, is_first: true };
 
 fn terminal(columns: usize, may_cut: bool) -> Destination {
-    Destination {
-        terminal_columns: Some(columns),
-        may_cut,
-        ..PIPE
-    }
+    Destination { terminal_columns: Some(columns), may_cut, ..PIPE }
 }
 
 fn batch<const N: usize>(columns: [(&str, &dyn Array); N]) -> RecordBatch {
@@ -43,10 +35,7 @@ fn print(format: Format, to: Destination, batch: &RecordBatch) -> (String, Optio
 fn people() -> RecordBatch {
     batch([
         ("n", &Int32Array::from(vec![Some(-1), None, Some(300)])),
-        (
-            "name",
-            &StringViewArray::from(vec![Some("=日,\"本\""), Some(""), None]),
-        ),
+        ("name", &StringViewArray::from(vec![Some("=日,\"本\""), Some(""), None])),
     ])
 }
 
@@ -67,9 +56,7 @@ fn a_table_aligns_numbers_and_wide_characters() {
 #[test]
 fn a_table_streams_and_widens_for_later_rows() {
     let narrow = batch([("s", &StringArray::from(vec!["a"; 1000]))]);
-    let mut encoder = Format::Table
-        .encoder(&narrow.schema(), false, PIPE)
-        .unwrap();
+    let mut encoder = Format::Table.encoder(&narrow.schema(), false, PIPE).unwrap();
     let mut out = Vec::new();
     encoder.batch(&narrow, &mut out).unwrap();
     assert!(out.ends_with("│ a │\n".as_bytes()));
@@ -88,10 +75,7 @@ fn a_table_fits_the_terminal_and_loses_text_only_at_the_prompt() {
     ]);
     for columns in 20..130 {
         let (cut, remark) = print(Format::Table, terminal(columns, true), &wide);
-        assert!(
-            cut.lines().all(|line| text::width(line) <= columns),
-            "{cut}"
-        );
+        assert!(cut.lines().all(|line| text::width(line) <= columns), "{cut}");
         assert!(cut.contains("123456789012345") && remark.is_some(), "{cut}");
 
         let (whole, remark) = print(Format::Table, terminal(columns, false), &wide);
@@ -107,21 +91,12 @@ fn a_table_fits_the_terminal_and_loses_text_only_at_the_prompt() {
 fn no_format_sends_control_characters_to_a_terminal() {
     let hostile = "\x1b[2J\u{9b}\x07\x7f\u{202e}";
     let data = batch([(hostile, &StringArray::from(vec![hostile]))]);
-    for &format in Format::value_variants()
-        .iter()
-        .filter(|f| **f != Format::Arrow)
-    {
+    for &format in Format::value_variants().iter().filter(|f| **f != Format::Arrow) {
         let (printed, _) = print(format, terminal(200, true), &data);
         assert!(printed.contains("2J"));
-        assert!(
-            !printed.contains(['\x1b', '\u{9b}', '\x07', '\x7f', '\u{202e}']),
-            "{format:?}"
-        );
+        assert!(!printed.contains(['\x1b', '\u{9b}', '\x07', '\x7f', '\u{202e}']), "{format:?}");
     }
-    assert_eq!(
-        print(Format::Csv, PIPE, &data).0,
-        format!("{hostile}\r\n{hostile}\r\n")
-    );
+    assert_eq!(print(Format::Csv, PIPE, &data).0, format!("{hostile}\r\n{hostile}\r\n"));
 }
 
 #[test]
@@ -133,10 +108,7 @@ fn csv_tells_null_from_the_empty_string() {
 #[test]
 fn excel_gets_formulas_as_text_and_numbers_as_numbers() {
     let data = batch([
-        (
-            "@n",
-            &Float64Array::from(vec![-1.5, f64::NEG_INFINITY, 0.0]),
-        ),
+        ("@n", &Float64Array::from(vec![-1.5, f64::NEG_INFINITY, 0.0])),
         ("s", &StringArray::from(vec!["-1", "=A1,B1", "a;=B1"])),
     ]);
     let expected = "\u{feff}'@n,s\r\n-1.5,'-1\r\n'-inf,\"'=A1,B1\"\r\n0.0,\"a;=B1\"\r\n";
@@ -174,10 +146,7 @@ fn json_is_valid_for_awkward_values() {
         ("a_1", &map.finish()),
         ("list", &lists),
         ("struct", &StructArray::from(vec![(field, flags)])),
-        (
-            "dictionary",
-            &DictionaryArray::new(Int32Array::from(vec![0, 1]), words),
-        ),
+        ("dictionary", &DictionaryArray::new(Int32Array::from(vec![0, 1]), words)),
         ("runs", &runs),
         ("union", &union.build().unwrap()),
         ("zero", &zeros.unwrap()),
@@ -190,18 +159,13 @@ fn json_is_valid_for_awkward_values() {
         "struct": {"x": true}, "dictionary": null, "runs": 7, "union": 5, "zero": 0,
         "date": "1970-01-02", "null": null,
     }]);
-    assert_eq!(
-        serde_json::from_str::<serde_json::Value>(&printed).unwrap(),
-        expected
-    );
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&printed).unwrap(), expected);
 }
 
 #[test]
 fn an_arrow_stream_reads_only_once_it_is_finished() {
     let read = |bytes: &[u8]| StreamReader::try_new(bytes, None)?.collect::<Result<Vec<_>, _>>();
-    let mut encoder = Format::Arrow
-        .encoder(&people().schema(), false, PIPE)
-        .unwrap();
+    let mut encoder = Format::Arrow.encoder(&people().schema(), false, PIPE).unwrap();
     let mut out = Vec::new();
     for _ in 0..2 {
         encoder.batch(&people(), &mut out).unwrap();

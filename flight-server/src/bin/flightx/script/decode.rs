@@ -56,9 +56,9 @@ impl Decoder {
             self.after_return = c == '\r';
         }
         match self.pending.first() {
-            Some(byte) if at_end || self.pending.len() >= LONGEST_CHARACTER_BYTES => Err(format!(
-                "byte 0x{byte:02X} is not valid {name}; save the script as UTF-8"
-            )),
+            Some(byte) if at_end || self.pending.len() >= LONGEST_CHARACTER_BYTES => {
+                Err(format!("byte 0x{byte:02X} is not valid {name}; save the script as UTF-8"))
+            }
             _ => Ok(()),
         }
     }
@@ -80,11 +80,7 @@ mod tests {
     fn every_encoding_gives_the_same_text_in_pieces_of_any_size() {
         let saved = "\u{feff}SELECT\r\n'é😀'\r;\n\n";
         let utf16 = |bytes: fn(u16) -> [u8; 2]| saved.encode_utf16().flat_map(bytes).collect();
-        let files: [Vec<u8>; 3] = [
-            saved.into(),
-            utf16(u16::to_le_bytes),
-            utf16(u16::to_be_bytes),
-        ];
+        let files: [Vec<u8>; 3] = [saved.into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)];
         for file in files {
             for piece_bytes in 1..=file.len() {
                 assert_eq!(decode(&file, piece_bytes).unwrap(), "SELECT\n'é😀'\n;\n\n");

@@ -39,11 +39,7 @@ pub(crate) fn tokens(text: &str) -> impl Iterator<Item = Token> {
     std::iter::from_fn(move || {
         let (kind, length) = scan(&text[start..], in_statement)?;
         let end = length.map_or(text.len(), |length| start + length);
-        let token = Token {
-            kind,
-            span: start..end,
-            is_open: length.is_none(),
-        };
+        let token = Token { kind, span: start..end, is_open: length.is_none() };
         if !token.is_blank() {
             in_statement = !matches!(kind, Kind::Semicolon | Kind::Command);
         }

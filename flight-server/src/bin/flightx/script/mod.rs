@@ -35,22 +35,12 @@ pub(crate) struct Item {
 impl Script {
     /// Text from the command line or the prompt.
     pub(crate) fn unnamed(text: impl Into<String>) -> Self {
-        Self {
-            name: None,
-            text: text.into(),
-            cursor: 0,
-            searched: 0,
-            decoder: None,
-        }
+        Self { name: None, text: text.into(), cursor: 0, searched: 0, decoder: None }
     }
 
     /// A script whose bytes are yet to be received.
     pub(crate) fn arriving(name: impl Into<String>) -> Self {
-        Self {
-            name: Some(name.into()),
-            decoder: Some(Decoder::default()),
-            ..Self::unnamed("")
-        }
+        Self { name: Some(name.into()), decoder: Some(Decoder::default()), ..Self::unnamed("") }
     }
 
     pub(crate) fn read(path: &Path) -> Outcome<Self> {
@@ -117,10 +107,7 @@ impl Script {
         self.searched = self.text.len();
         let span = statement.filter(|_| self.has_ended())?;
         self.cursor = self.text.len();
-        Some(Item {
-            is_command: false,
-            span,
-        })
+        Some(Item { is_command: false, span })
     }
 
     pub(crate) fn text_of(&self, item: &Item) -> &str {
@@ -154,9 +141,7 @@ impl Script {
         let after = text::shorten(&after, CONTEXT_CHARS);
         let gutter = " ".repeat(line.to_string().len());
         let indent = " ".repeat(text::width(&before));
-        Failure::new(format!(
-            "{message}{place}\n{line} | {before}{after}\n{gutter} | {indent}^"
-        ))
+        Failure::new(format!("{message}{place}\n{line} | {before}{after}\n{gutter} | {indent}^"))
     }
 
     fn offset_of(&self, item: &Item, (line, column): (usize, usize)) -> Option<usize> {

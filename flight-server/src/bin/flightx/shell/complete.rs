@@ -37,11 +37,7 @@ static FUNCTIONS: LazyLock<Vec<String>> = LazyLock::new(|| {
             names.extend(SessionStateDefaults::$list().iter().map(|f| f.name().to_owned()));
         )*};
     }
-    add!(
-        default_aggregate_functions,
-        default_window_functions,
-        default_scalar_functions
-    );
+    add!(default_aggregate_functions, default_window_functions, default_scalar_functions);
     names.sort();
     names
 });
@@ -54,11 +50,7 @@ pub(super) struct Completer {
 
 impl Completer {
     pub(super) fn new(client: Client, catalog: SharedCatalog) -> Self {
-        Self {
-            client,
-            runtime: Handle::current(),
-            catalog,
-        }
+        Self { client, runtime: Handle::current(), catalog }
     }
 }
 
@@ -95,9 +87,7 @@ async fn fetch(client: &Client) -> Outcome<Catalog> {
         };
         for row in 0..batch.num_rows() {
             let table = catalog.entry(array_value_to_string(tables, row)?);
-            table
-                .or_default()
-                .push(array_value_to_string(columns, row)?);
+            table.or_default().push(array_value_to_string(columns, row)?);
         }
     }
     Ok(catalog)
@@ -107,20 +97,14 @@ async fn fetch(client: &Client) -> Outcome<Catalog> {
 fn candidates(input: &str, cursor: usize, catalog: &Catalog) -> (usize, Vec<String>) {
     let before = &input[..cursor];
     let mut tokens: Vec<_> = lexer::tokens(before).collect();
-    let start = match tokens
-        .last()
-        .map(|token| (token.kind, token.is_open, token.span.start))
-    {
+    let start = match tokens.last().map(|token| (token.kind, token.is_open, token.span.start)) {
         Some((Kind::Command, _, start)) => {
             let (offset, values) = in_command(&before[start..], catalog);
             return (start + offset, values);
         }
         Some((Kind::String, true, start)) if before[start..].starts_with('\'') => {
             let paths = paths(&before[start + 1..].replace("''", "'")).into_iter();
-            return (
-                start + 1,
-                paths.map(|path| path.replace('\'', "''")).collect(),
-            );
+            return (start + 1, paths.map(|path| path.replace('\'', "''")).collect());
         }
         Some((Kind::Word, _, start) | (Kind::QuotedName, true, start)) => {
             tokens.pop();
@@ -136,11 +120,7 @@ fn candidates(input: &str, cursor: usize, catalog: &Catalog) -> (usize, Vec<Stri
         .map(|token| before[token.span.clone()].trim_matches('"').to_lowercase());
     let (previous, qualifier) = (earlier.next().unwrap_or_default(), earlier.next());
 
-    let named = |table: &str| {
-        catalog
-            .iter()
-            .find(|(name, _)| name.to_lowercase() == table)
-    };
+    let named = |table: &str| catalog.iter().find(|(name, _)| name.to_lowercase() == table);
     let mut in_use: Vec<_> = lexer::tokens(input)
         .filter_map(|token| named(&input[token.span].trim_matches('"').to_lowercase()))
         .collect();
@@ -178,10 +158,7 @@ fn candidates(input: &str, cursor: usize, catalog: &Catalog) -> (usize, Vec<Stri
 fn in_command(line: &str, catalog: &Catalog) -> (usize, Vec<String>) {
     let Some((word, argument)) = line.split_once(' ') else {
         let (sign, _) = line.split_at(1);
-        return (
-            0,
-            matching(line, COMMANDS.map(|[name, ..]| format!("{sign}{name}"))),
-        );
+        return (0, matching(line, COMMANDS.map(|[name, ..]| format!("{sign}{name}"))));
     };
     let typed = argument.trim_start();
     let values = match &word[1..] {
@@ -220,11 +197,8 @@ fn names<'a>(typed: &str, names: impl IntoIterator<Item = &'a String>) -> Vec<St
 
 fn paths(typed: &str) -> Vec<String> {
     let (folder, prefix) = typed.split_at(typed.rfind('/').map_or(0, |slash| slash + 1));
-    let listing = std::fs::read_dir(commands::path_of(if folder.is_empty() {
-        "."
-    } else {
-        folder
-    }));
+    let listing =
+        std::fs::read_dir(commands::path_of(if folder.is_empty() { "." } else { folder }));
     let mut paths: Vec<_> = (listing.into_iter().flatten().flatten())
         .filter_map(|entry| {
             let name = entry.file_name().into_string().ok()?;
@@ -260,17 +234,11 @@ mod tests {
         assert_eq!(complete("sel|"), ["select"]);
         assert_eq!(complete("SELECT 1; EXPL|"), ["SELECT 1; EXPLAIN"]);
         assert_eq!(complete("SELECT * FROM tr|"), ["SELECT * FROM trips"]);
-        assert_eq!(
-            complete("SELECT t.ven| FROM trips t"),
-            ["SELECT t.VendorID FROM trips t"]
-        );
+        assert_eq!(complete("SELECT t.ven| FROM trips t"), ["SELECT t.VendorID FROM trips t"]);
         assert_eq!(complete("SELECT vendors.|"), ["SELECT vendors.vendor_name"]);
         assert_eq!(complete("SELECT \"trip |"), ["SELECT \"trip cost\""]);
         assert_eq!(complete("SELECT date_tr|"), ["SELECT date_trunc"]);
-        assert_eq!(
-            complete("SET flightx.jo|"),
-            ["SET flightx.join_distribution"]
-        );
+        assert_eq!(complete("SET flightx.jo|"), ["SET flightx.join_distribution"]);
         assert_eq!(complete("\\fo|"), ["\\format"]);
         assert_eq!(complete(".format nd|"), [".format ndjson"]);
         assert!(complete("-- sel|").is_empty());
@@ -281,9 +249,6 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::fs::create_dir(folder.path().join("it's here")).unwrap();
         let start = format!("FROM '{}/", folder.path().display());
-        assert_eq!(
-            complete(&format!("{start}it|")),
-            [format!("{start}it''s here/")]
-        );
+        assert_eq!(complete(&format!("{start}it|")), [format!("{start}it''s here/")]);
     }
 }

@@ -34,16 +34,8 @@ impl Editor {
     pub(super) fn new(client: Client) -> Self {
         let mut keys = reedline::default_emacs_keybindings();
         let tab = vec![ReedlineEvent::Menu(MENU.into()), ReedlineEvent::MenuNext];
-        keys.add_binding(
-            KeyModifiers::NONE,
-            KeyCode::Tab,
-            ReedlineEvent::UntilFound(tab),
-        );
-        keys.add_binding(
-            KeyModifiers::SHIFT,
-            KeyCode::BackTab,
-            ReedlineEvent::MenuPrevious,
-        );
+        keys.add_binding(KeyModifiers::NONE, KeyCode::Tab, ReedlineEvent::UntilFound(tab));
+        keys.add_binding(KeyModifiers::SHIFT, KeyCode::BackTab, ReedlineEvent::MenuPrevious);
         let newline = ReedlineEvent::Edit(vec![EditCommand::InsertNewline]);
         keys.add_binding(KeyModifiers::ALT, KeyCode::Enter, newline);
 
@@ -64,10 +56,7 @@ impl Editor {
             Ok(history) => reedline = reedline.with_history(Box::new(history)),
             Err(error) => note!("The history will not be saved: {error}"),
         }
-        Self {
-            reedline: Arc::new(Mutex::new(reedline)),
-            catalog,
-        }
+        Self { reedline: Arc::new(Mutex::new(reedline)), catalog }
     }
 
     /// `None` after Ctrl-D. The inner error means that this terminal cannot be edited on.

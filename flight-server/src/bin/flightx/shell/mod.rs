@@ -35,7 +35,7 @@ pub(crate) async fn run(session: &mut Session) -> Outcome {
                 Ok(input) => input,
                 Err(error) => {
                     editor = None;
-                    note!("\nLine editing is off, as the terminal did not answer: {error}");
+                    note!("\nLine editing is off, because it failed on this terminal: {error}");
                     continue;
                 }
             },
@@ -84,18 +84,12 @@ impl PlainReader {
     async fn read(&mut self) -> Outcome<Option<String>> {
         let mut input = String::new();
         loop {
-            let prompt = if input.is_empty() {
-                PROMPT
-            } else {
-                CONTINUATION
-            };
+            let prompt = if input.is_empty() { PROMPT } else { CONTINUATION };
             let pending = (self.pending)
                 .get_or_insert_with(|| tokio::task::spawn_blocking(|| io::stdin().lines().next()));
             let line = until_interrupted(async {
                 let _ = io::stderr().write_all(prompt.as_bytes());
-                Ok(pending
-                    .await
-                    .unwrap_or_else(|error| Some(Err(error.into()))))
+                Ok(pending.await.unwrap_or_else(|error| Some(Err(error.into()))))
             });
             let line = match line.await {
                 Err(Failure::Interrupted) => {

@@ -1,0 +1,248 @@
+//! A task's plan as bytes.
+//!
+//! datafusion-proto encodes each node, but nests them, and protobuf refuses to nest deeper than
+//! about fifty nodes. So here nodes lie in a flat table and refer to each other by index, and so do
+//! the lower parts of deep expressions.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::arrow::ipc::writer::StreamWriter;
+use datafusion::common::{DataFusionError, Result, ScalarValue, internal_datafusion_err};
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::physical_planning_context::{ScalarSubqueryResults, SubqueryIndex};
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_proto::physical_plan::to_proto::serialize_physical_expr_with_converter;
+use datafusion_proto::physical_plan::{
+    DefaultPhysicalExtensionCodec, PhysicalExtensionCodec, PhysicalPlanDecodeContext,
+    PhysicalPlanNodeExt, PhysicalProtoConverterExtension,
+};
+use datafusion_proto::protobuf::physical_expr_node::ExprType;
+use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
+use datafusion_proto::protobuf::{
+    PhysicalExprNode, PhysicalExtensionExprNode, PhysicalExtensionNode, PhysicalPlanNode,
+};
+use prost::Message;
+
+use crate::scan::Scan;
+use crate::step::Step;
+use crate::{Expr, Plan};
+
+const CODEC: &DefaultPhysicalExtensionCodec = &DefaultPhysicalExtensionCodec {};
+const NESTED_EXPRESSIONS: usize = 16;
+
+/// The root is the last node.
+#[derive(Message)]
+struct Table {
+    #[prost(message, repeated, tag = "1")]
+    nodes: Vec<Node>,
+    #[prost(message, repeated, tag = "2")]
+    exprs: Vec<PhysicalExprNode>,
+    /// The values of scalar subqueries, each as an IPC stream.
+    #[prost(bytes = "vec", repeated, tag = "3")]
+    values: Vec<Vec<u8>>,
+}
+
+/// One of DataFusion's nodes, or else a step.
+#[derive(Message)]
+struct Node {
+    #[prost(message, optional, tag = "1")]
+    datafusion: Option<PhysicalPlanNode>,
+    #[prost(string, tag = "2")]
+    op: String,
+    #[prost(message, repeated, tag = "3")]
+    exprs: Vec<PhysicalExprNode>,
+    #[prost(message, optional, tag = "4")]
+    input: Option<PhysicalPlanNode>,
+    /// IPC, which loses nothing: both ends of an exchange must derive the same page schema.
+    #[prost(bytes = "vec", tag = "5")]
+    schema: Vec<u8>,
+    #[prost(uint32, tag = "6")]
+    partitions: u32,
+}
+
+/// Encodes the plan of task `share.0` of `share.1`, or with `None` a trial that has no files.
+pub(crate) fn encode(output: &Step, share: Option<(usize, usize)>) -> Result<Vec<u8>> {
+    let coder = Coder { share, ..Coder::default() };
+    coder.execution_plan_to_proto(&output.clone().plan(), CODEC)?;
+    Ok(coder.written.into_inner().encode_to_vec())
+}
+
+pub(crate) fn decode(bytes: &[u8], context: &TaskContext) -> Result<Step> {
+    let read = Table::decode(bytes).map_err(garbled)?;
+    let values = ScalarSubqueryResults::new(read.values.len());
+    for (index, value) in read.values.iter().enumerate() {
+        let row = StreamReader::try_new(&value[..], None)?.next().transpose()?;
+        let column = row.as_ref().and_then(|row| row.columns().first());
+        let value = ScalarValue::try_from_array(column.ok_or_else(|| garbled("no value"))?, 0)?;
+        values.set(SubqueryIndex::new(index), value)?;
+    }
+    let context =
+        PhysicalPlanDecodeContext::new(context, CODEC).with_scalar_subquery_results(values);
+    let coder = Coder { read, ..Coder::default() };
+    let root = coder.node(coder.read.nodes.len().wrapping_sub(1), &context)?;
+    root.downcast_ref::<Step>().cloned().ok_or_else(|| garbled("it has no output"))
+}
+
+/// Whether the fragment survives being sent to a worker.
+pub(crate) fn can_send(output: &Step, context: &TaskContext) -> bool {
+    encode(output, None).and_then(|bytes| decode(&bytes, context)).is_ok()
+}
+
+fn garbled(cause: impl std::fmt::Display) -> DataFusionError {
+    internal_datafusion_err!("a task's plan is garbled: {cause}")
+}
+
+fn reference(index: usize) -> Vec<u8> {
+    (index as u32).to_le_bytes().to_vec()
+}
+
+fn referred(bytes: &[u8]) -> Result<usize> {
+    Ok(u32::from_le_bytes(bytes.try_into().map_err(garbled)?) as usize)
+}
+
+fn ipc(schema: &Schema, row: Option<&RecordBatch>) -> Result<Vec<u8>> {
+    let mut writer = StreamWriter::try_new(Vec::new(), schema)?;
+    row.map_or(Ok(()), |row| writer.write(row))?;
+    Ok(writer.into_inner()?)
+}
+
+#[derive(Default)]
+struct Coder {
+    share: Option<(usize, usize)>,
+    written: RefCell<Table>,
+    depth: Cell<usize>,
+    read: Table,
+    /// Dynamic filters by id, so that a TopK and the scan that it prunes share theirs again.
+    shared: RefCell<HashMap<u64, Expr>>,
+}
+
+impl Coder {
+    fn node(&self, index: usize, context: &PhysicalPlanDecodeContext<'_>) -> Result<Plan> {
+        let node = self.read.nodes.get(index).ok_or_else(|| garbled("a node is missing"))?;
+        if let Some(datafusion) = &node.datafusion {
+            return self.default_proto_to_execution_plan(datafusion, context);
+        }
+        let schema: SchemaRef = StreamReader::try_new(&node.schema[..], None)?.schema();
+        let input = node.input.as_ref().map(|input| self.proto_to_execution_plan(input, context));
+        let exprs =
+            node.exprs.iter().map(|expr| self.proto_to_physical_expr(expr, &schema, context));
+        let (op, exprs) =
+            (serde_json::from_str(&node.op).map_err(garbled)?, exprs.collect::<Result<_>>()?);
+        Ok(Step::new(op, exprs, input.transpose()?, schema, node.partitions as usize).plan())
+    }
+
+    fn encode_node(&self, plan: &Plan, codec: &dyn PhysicalExtensionCodec) -> Result<Node> {
+        if let Some(step) = plan.downcast_ref::<Step>() {
+            let exprs = step.exprs.iter().map(|expr| self.physical_expr_to_proto(expr, codec));
+            let input = step.input.as_ref().map(|input| self.execution_plan_to_proto(input, codec));
+            return Ok(Node {
+                datafusion: None,
+                op: serde_json::to_string(&step.op).map_err(garbled)?,
+                exprs: exprs.collect::<Result<_>>()?,
+                input: input.transpose()?,
+                schema: ipc(&step.schema(), None)?,
+                partitions: step.partitions() as u32,
+            });
+        }
+        let plan = match (Scan::of(&**plan), self.share) {
+            (Some(scan), Some((task, tasks))) => scan.share(task, tasks),
+            (Some(scan), None) => {
+                let sample = scan.files().take(1).cloned().collect();
+                scan.with_files(sample, scan.config.file_groups.len().max(1))
+            }
+            (None, _) => Arc::clone(plan),
+        };
+        let datafusion =
+            PhysicalPlanNode::try_from_physical_plan_with_converter(plan, codec, self)?;
+        Ok(Node { datafusion: Some(datafusion), ..Node::default() })
+    }
+
+    /// Sends a subquery's value along, and returns its index among those that are sent.
+    fn encode_value(&self, subquery: &ScalarSubqueryExpr) -> Result<u32> {
+        let value = match subquery.results().get(subquery.index()) {
+            Some(value) => value,
+            None if self.share.is_none() => ScalarValue::Null,
+            None => return Err(internal_datafusion_err!("a subquery has not run yet")),
+        };
+        let row = RecordBatch::try_from_iter_with_nullable([("value", value.to_array()?, true)])?;
+        let values = &mut self.written.borrow_mut().values;
+        values.push(ipc(row.schema_ref(), Some(&row))?);
+        Ok(values.len() as u32 - 1)
+    }
+}
+
+impl PhysicalProtoConverterExtension for Coder {
+    fn execution_plan_to_proto(
+        &self,
+        plan: &Plan,
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<PhysicalPlanNode> {
+        let node = self.encode_node(plan, codec)?;
+        let nodes = &mut self.written.borrow_mut().nodes;
+        let stub = PhysicalExtensionNode { node: reference(nodes.len()), ..Default::default() };
+        nodes.push(node);
+        Ok(PhysicalPlanNode { physical_plan_type: Some(PhysicalPlanType::Extension(stub)) })
+    }
+
+    fn proto_to_execution_plan(
+        &self,
+        proto: &PhysicalPlanNode,
+        context: &PhysicalPlanDecodeContext<'_>,
+    ) -> Result<Plan> {
+        match &proto.physical_plan_type {
+            Some(PhysicalPlanType::Extension(stub)) => self.node(referred(&stub.node)?, context),
+            _ => self.default_proto_to_execution_plan(proto, context),
+        }
+    }
+
+    fn physical_expr_to_proto(
+        &self,
+        expr: &Expr,
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<PhysicalExprNode> {
+        let depth = self.depth.get() + 1;
+        self.depth.set(depth);
+        let proto = serialize_physical_expr_with_converter(expr, codec, self);
+        self.depth.set(depth - 1);
+        let mut proto = proto?;
+        if let Some(ExprType::ScalarSubquery(node)) = &mut proto.expr_type
+            && let Some(subquery) = expr.downcast_ref::<ScalarSubqueryExpr>()
+        {
+            node.index = self.encode_value(subquery)?;
+        }
+        if !depth.is_multiple_of(NESTED_EXPRESSIONS) {
+            return Ok(proto);
+        }
+        let exprs = &mut self.written.borrow_mut().exprs;
+        let stub = PhysicalExtensionExprNode { expr: reference(exprs.len()), ..Default::default() };
+        exprs.push(proto);
+        Ok(PhysicalExprNode { expr_id: None, expr_type: Some(ExprType::Extension(stub)) })
+    }
+
+    fn proto_to_physical_expr(
+        &self,
+        proto: &PhysicalExprNode,
+        schema: &Schema,
+        context: &PhysicalPlanDecodeContext<'_>,
+    ) -> Result<Expr> {
+        let proto = match &proto.expr_type {
+            Some(ExprType::Extension(stub)) => (self.read.exprs.get(referred(&stub.expr)?))
+                .ok_or_else(|| garbled("an expression is missing"))?,
+            _ => proto,
+        };
+        let expr = self.default_proto_to_physical_expr(proto, schema, context)?;
+        let Some(id) = proto.expr_id else { return Ok(expr) };
+        let first =
+            Arc::clone(self.shared.borrow_mut().entry(id).or_insert_with(|| Arc::clone(&expr)));
+        match Arc::ptr_eq(&first, &expr) {
+            true => Ok(expr),
+            false => first.with_new_children(expr.children().into_iter().cloned().collect()),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Adds up the statistics of a fragment's tasks.
+
+use std::iter::Peekable;
+use std::slice::Iter;
+
+use flightx_exchange::FillHistogram;
+
+use super::{
+    ExchangeStats, FragmentReport, FragmentStats, Observed, Operator, OperatorTotals, TaskReport,
+    count, percent, text,
+};
+use crate::settings::format_size;
+use crate::task::{Activity, BufferSummary, FilterStats, OperatorStats};
+
+pub(super) fn into(fragment: &mut FragmentReport, tasks: &[Observed]) {
+    let mut operators: Vec<_> =
+        tasks.iter().map(|task| task.stats.operators.iter().peekable()).collect();
+    operator(&mut fragment.plan, &mut operators);
+    let mean = |time: fn(&crate::task::Times) -> f64| {
+        tasks.iter().map(|task| time(&task.stats.times)).sum::<f64>() / tasks.len() as f64
+    };
+    let any = |activity| tasks.iter().any(|task| task.stats.times.activity == activity);
+    let states = [Activity::Busy, Activity::Backpressured, Activity::Starved];
+    fragment.stats = Some(FragmentStats {
+        state: states.into_iter().find(|state| any(*state)).unwrap_or(Activity::Finished),
+        wall_ms: mean(|t| t.busy_ms + t.blocked_on_input_ms + t.blocked_on_output_ms),
+        busy_ms: mean(|times| times.busy_ms),
+        blocked_on_input_ms: mean(|times| times.blocked_on_input_ms),
+        blocked_on_output_ms: mean(|times| times.blocked_on_output_ms),
+        peak_memory_bytes: tasks.iter().map(|task| task.stats.peak_memory_bytes).max().unwrap_or(0),
+        exchange: exchange(tasks.iter().map(|task| &task.stats.output)),
+        fill_history: Vec::new(),
+        task_stats: tasks.iter().map(task).collect(),
+    });
+}
+
+fn task(Observed { task, node, stats }: &Observed) -> TaskReport {
+    let output = exchange([&stats.output].into_iter());
+    let leaves = ["TableScan", "RemoteSource", "RemoteMerge"];
+    let inputs = stats.operators.iter().filter(|operator| leaves.contains(&operator.name.as_str()));
+    TaskReport {
+        task: *task,
+        node: node.clone(),
+        busy_ms: stats.times.busy_ms,
+        blocked_on_input_ms: stats.times.blocked_on_input_ms,
+        blocked_on_output_ms: stats.times.blocked_on_output_ms,
+        peak_memory_bytes: stats.peak_memory_bytes,
+        input_rows: inputs.map(|operator| operator.rows).sum(),
+        output_rows: output.output_rows,
+        output_bytes: output.output_bytes,
+        network_bytes: output.network_bytes,
+        buffer_fill: output.buffer_fill,
+        rows_by_consumer: stats.output.lanes.iter().map(|lane| lane.rows_in).collect(),
+        bytes_by_consumer: stats.output.lanes.iter().map(|lane| lane.bytes_in).collect(),
+        starved_ms: stats.times.starved_ms.clone(),
+    }
+}
+
+fn exchange<'a>(buffers: impl Iterator<Item = &'a BufferSummary>) -> ExchangeStats {
+    let (mut all, mut fill) = (ExchangeStats::default(), FillHistogram::default());
+    for buffer in buffers {
+        all.output_rows += buffer.rows_in;
+        all.output_pages += buffer.pages_in;
+        all.output_bytes += buffer.bytes_in;
+        all.network_bytes += buffer.lanes.iter().map(|lane| lane.network_bytes).sum::<u64>();
+        all.buffer_limit_bytes = all.buffer_limit_bytes.max(buffer.limit_bytes);
+        all.buffer_peak_bytes = all.buffer_peak_bytes.max(buffer.peak_bytes);
+        all.buffer_bytes = all.buffer_bytes.max(buffer.bytes);
+        all.buffer_fill =
+            all.buffer_fill.max(buffer.bytes as f64 / buffer.limit_bytes.max(1) as f64);
+        fill.merge(&buffer.fill);
+    }
+    ExchangeStats {
+        buffer_fill_median: fill.quantile(0.5),
+        buffer_fill_p95: fill.quantile(0.95),
+        ..all
+    }
+}
+
+fn operator(node: &mut Operator, tasks: &mut [Peekable<Iter<'_, OperatorStats>>]) {
+    // Decoding a plan can add a projection, which the coordinator's copy does not have.
+    let next = |task: &mut Peekable<Iter<'_, OperatorStats>>| {
+        while task.next_if(|stats| stats.name == "Project" && node.name != "Project").is_some() {}
+        task.next_if(|stats| stats.name == node.name).cloned()
+    };
+    let found: Vec<_> = tasks.iter_mut().filter_map(next).collect();
+    let mut totals = OperatorTotals::default();
+    for stats in &found {
+        totals.rows += stats.rows;
+        totals.cpu_ms += stats.cpu_ms;
+        totals.spilled_bytes += stats.spilled_bytes;
+        totals.filters.resize(stats.filters.len(), FilterStats::default());
+        for (total, filter) in totals.filters.iter_mut().zip(&stats.filters) {
+            total.id = filter.id;
+            total.offered_rows += filter.offered_rows;
+            total.probed_rows += filter.probed_rows;
+            total.removed_rows += filter.removed_rows;
+        }
+    }
+    if found.iter().any(|stats| stats.exchange.is_some()) {
+        totals.exchange = Some(exchange(found.iter().flat_map(|stats| &stats.exchange)));
+    }
+    totals.notes.extend(totals.exchange.iter().flat_map(|e| [text::moved(e), text::fullness(e)]));
+    totals.notes.extend(totals.filters.iter().map(filter_note));
+    if totals.spilled_bytes > 0 {
+        totals.notes.push(format!("spilled {}", format_size(totals.spilled_bytes)));
+    }
+    node.stats = (!found.is_empty()).then_some(totals);
+    node.children.iter_mut().for_each(|child| operator(child, tasks));
+}
+
+fn filter_note(filter: &FilterStats) -> String {
+    let FilterStats { id, offered_rows, probed_rows, removed_rows } = *filter;
+    let share = percent(removed_rows as f64, offered_rows as f64);
+    let note =
+        format!("#{id} removed {} of {} rows ({share})", count(removed_rows), count(offered_rows));
+    match offered_rows.saturating_sub(probed_rows) {
+        0 => note,
+        rest => format!("{note}, and was off for {}", count(rest)),
+    }
+}

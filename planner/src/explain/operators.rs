@@ -1,0 +1,222 @@
+//! Plan nodes in Trino's words.
+
+use std::fmt::Display;
+
+use datafusion::common::JoinType;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr_common::physical_expr::fmt_sql;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::utils::JoinFilter;
+use datafusion::physical_plan::joins::{
+    HashJoinExec, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec,
+};
+use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+
+use super::{FragmentReport, Operator, counted};
+use crate::filters::FilterSpec;
+use crate::fragment::Fragment;
+use crate::scan::Scan;
+use crate::step::{Op, Routing, Step, ordering, partitions};
+use crate::{Expr, Plan};
+
+const MAX_DETAIL_CHARS: usize = 400;
+
+pub(super) fn fragment(fragment: &Fragment) -> FragmentReport {
+    let output = &fragment.output;
+    let body = output.input.as_ref().expect("a fragment's output has an input");
+    FragmentReport {
+        id: fragment.id,
+        kind: fragment.kind,
+        tasks: fragment.tasks(),
+        drivers: widest(body),
+        sources: fragment.sources.clone(),
+        subquery: fragment.consumer.is_none() && fragment.id > 0,
+        output_partitioning: fragment.routing,
+        output_keys: output.exprs.iter().map(sql).collect(),
+        output_layout: output.schema().fields().iter().map(|field| field.name().clone()).collect(),
+        plan: operator(body),
+        stats: None,
+    }
+}
+
+fn widest(node: &Plan) -> usize {
+    node.children().into_iter().map(widest).fold(partitions(node), usize::max)
+}
+
+/// `node`, or the first node below it that does something to rows.
+pub(crate) fn shown(mut node: &Plan) -> &Plan {
+    let forgets =
+        |node: &Plan| node.downcast_ref::<Step>().is_some_and(|s| matches!(s.op, Op::ForgetOrder));
+    while node.is::<CooperativeExec>() || forgets(node) {
+        node = node.children()[0];
+    }
+    node
+}
+
+pub(crate) fn name(node: &Plan) -> String {
+    let name = match node.name().trim_end_matches("Exec") {
+        _ if node.is::<SortExec>() => {
+            if node.fetch().is_some() {
+                "TopN"
+            } else {
+                "Sort"
+            }
+        }
+        "DataSource" if reads_files(node) => "TableScan",
+        "DataSource" | "PlaceholderRow" | "Empty" => "Values",
+        "StreamingTable" | "LazyMemory" => "TableFunction",
+        "Projection" => "Project",
+        "SortPreservingMerge" => "LocalMerge",
+        "GlobalLimit" => "Limit",
+        "LocalLimit" => "LimitPartial",
+        "WindowAgg" | "BoundedWindowAgg" => "Window",
+        other => other,
+    };
+    name.to_owned()
+}
+
+fn reads_files(node: &Plan) -> bool {
+    let source = node.downcast_ref::<DataSourceExec>().map(DataSourceExec::data_source);
+    source
+        .is_some_and(|source| source.is::<datafusion::datasource::physical_plan::FileScanConfig>())
+}
+
+fn operator(node: &Plan) -> Operator {
+    let node = shown(node);
+    let mut parts = details(node);
+    if let Some(rows) = node.fetch() {
+        parts.push(format!("limit = {rows}"));
+    }
+    let mut detail = parts.join(", ");
+    if let Some((end, _)) = detail.char_indices().nth(MAX_DETAIL_CHARS) {
+        detail.replace_range(end.., "...");
+    }
+    Operator {
+        name: name(node),
+        detail,
+        children: node.children().into_iter().map(operator).collect(),
+        stats: None,
+        table_rows: Scan::of(&**node).and_then(|scan| scan.rows()),
+    }
+}
+
+fn sql(expr: &Expr) -> String {
+    fmt_sql(&**expr).to_string()
+}
+
+fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    format!("[{}]", items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", "))
+}
+
+fn order(keys: &[PhysicalSortExpr]) -> String {
+    list(keys.iter().map(|key| {
+        let nulls = match (key.options.descending, key.options.nulls_first) {
+            (false, true) => " NULLS FIRST",
+            (true, false) => " NULLS LAST",
+            (false, false) | (true, true) => "",
+        };
+        format!("{} {}{nulls}", sql(&key.expr), if key.options.descending { "DESC" } else { "ASC" })
+    }))
+}
+
+fn join_details(kind: JoinType, on: &[(Expr, Expr)], filter: Option<&JoinFilter>) -> Vec<String> {
+    let words =
+        kind.to_string().replace("Semi", " SEMI").replace("Anti", " ANTI").replace("Mark", " MARK");
+    let keys = on.iter().map(|(left, right)| format!("{} = {}", sql(left), sql(right)));
+    let filter = filter.map(|filter| format!("filter = {}", sql(filter.expression())));
+    [words.to_uppercase()].into_iter().chain(keys).chain(filter).collect()
+}
+
+/// How a join's collected side reaches it.
+fn collected(build: &Plan) -> String {
+    let op = shown(build).downcast_ref::<Step>().map(|step| &step.op);
+    let broadcast = matches!(op, Some(Op::RemoteSource { routing: Routing::Broadcast, .. }));
+    format!("distribution = {}", if broadcast { "BROADCAST" } else { "SINGLE" })
+}
+
+fn details(node: &Plan) -> Vec<String> {
+    if let Some(step) = node.downcast_ref::<Step>() {
+        step_details(step)
+    } else if let Some(scan) = Scan::of(&**node) {
+        scan.table().into_iter().chain([counted(scan.files().count() as u64, "file")]).collect()
+    } else if let Some(filter) = node.downcast_ref::<FilterExec>() {
+        vec![sql(filter.predicate())]
+    } else if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
+        let items = projection.expr().iter().map(|item| match item.expr.downcast_ref::<Column>() {
+            Some(column) if column.name() == item.alias => item.alias.clone(),
+            _ => format!("{} := {}", item.alias, sql(&item.expr)),
+        });
+        items.collect()
+    } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
+        let mode = match aggregate.mode() {
+            AggregateMode::Partial => "PARTIAL",
+            AggregateMode::PartialReduce => "INTERMEDIATE",
+            AggregateMode::Final | AggregateMode::FinalPartitioned => "FINAL",
+            AggregateMode::Single | AggregateMode::SinglePartitioned => "SINGLE",
+        };
+        let keys = aggregate.group_expr().expr().iter().map(|(key, _)| sql(key));
+        vec![mode.to_owned(), format!("keys = {}", list(keys))]
+    } else if let Some(join) = node.downcast_ref::<HashJoinExec>() {
+        let mut parts = join_details(*join.join_type(), join.on(), join.filter());
+        parts.extend(join.null_aware.then(|| "null-aware".to_owned()));
+        parts.push(match join.partition_mode() {
+            PartitionMode::Partitioned => "distribution = PARTITIONED".to_owned(),
+            PartitionMode::CollectLeft | PartitionMode::Auto => collected(join.left()),
+        });
+        parts
+    } else if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
+        [join_details(*join.join_type(), &[], join.filter()), vec![collected(join.left())]].concat()
+    } else if let Some(join) = node.downcast_ref::<SortMergeJoinExec>() {
+        join_details(join.join_type(), join.on(), join.filter().as_ref())
+    } else if let Some(sort) = node.downcast_ref::<SortExec>() {
+        vec![format!("orderBy = {}", order(sort.expr()))]
+    } else if let Some(merge) = node.downcast_ref::<SortPreservingMergeExec>() {
+        vec![format!("orderBy = {}", order(merge.expr()))]
+    } else if let Some(limit) = node.downcast_ref::<GlobalLimitExec>() {
+        (limit.skip() > 0).then(|| format!("offset = {}", limit.skip())).into_iter().collect()
+    } else {
+        let whole = node.downcast_ref().map(WindowAggExec::partition_keys);
+        let keys = whole.or_else(|| node.downcast_ref().map(BoundedWindowAggExec::partition_keys));
+        keys.map(|keys| format!("partitionBy = {}", list(keys.iter().map(sql))))
+            .into_iter()
+            .collect()
+    }
+}
+
+fn step_details(step: &Step) -> Vec<String> {
+    let keyed = |filters: &[FilterSpec], arrow: &str| {
+        filters
+            .iter()
+            .zip(&step.exprs)
+            .map(|(f, key)| format!("{} {arrow} #{}", sql(key), f.id))
+            .collect()
+    };
+    match &step.op {
+        Op::RemoteSource { fragment, .. } => vec![format!("sourceFragmentIds = [{fragment}]")],
+        Op::RemoteMerge { fragment, order: options, fetch } => {
+            let keys =
+                ordering(&step.exprs, options).map(|keys| format!("orderBy = {}", order(&keys)));
+            let fetch = fetch.map(|rows| format!("limit = {rows}"));
+            [format!("sourceFragmentIds = [{fragment}]")]
+                .into_iter()
+                .chain(keys)
+                .chain(fetch)
+                .collect()
+        }
+        Op::LocalExchange { routing } => {
+            vec![format!("{routing} {}", list(step.exprs.iter().map(sql)))]
+        }
+        Op::CollectKeys { filters } => keyed(filters, "->"),
+        Op::RuntimeFilter { filters } => keyed(filters, "in"),
+        Op::Output { .. } | Op::ForgetOrder | Op::TableWriter { .. } => Vec::new(),
+    }
+}

@@ -1,0 +1,131 @@
+//! Names what set a query's pace, and any partition that got far more than its share.
+//!
+//! Each suspect is charged the time for which it held the others up, and the largest charge wins.
+
+use serde::Serialize;
+
+use super::{FragmentReport, FragmentStats, TaskReport, count, duration, percent};
+use crate::fragment::Routing;
+use crate::settings::format_size;
+
+/// Below this, start-up is all there is to see.
+const SHORTEST_MS: f64 = 5.0;
+const FEWEST_SKEWED_ROWS: u64 = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Bottleneck {
+    Client,
+    Network,
+    Fragment,
+    None,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Verdict {
+    pub bottleneck: Bottleneck,
+    pub fragment: Option<usize>,
+    pub text: String,
+    pub skew: Vec<String>,
+}
+
+struct Charge {
+    ms: f64,
+    bottleneck: Bottleneck,
+    fragment: Option<usize>,
+    text: String,
+}
+
+pub(super) fn of(fragments: &[FragmentReport]) -> Option<Verdict> {
+    let started =
+        || fragments.iter().filter_map(|fragment| Some((fragment, fragment.stats.as_ref()?)));
+    started().next()?;
+    let client = fragments[0].stats.as_ref().map(client);
+    let working = started().map(|(fragment, stats)| work(fragment, stats));
+    let network = started().flat_map(|(consumer, stats)| {
+        consumer
+            .sources
+            .iter()
+            .filter_map(move |source| network(&fragments[*source], consumer, stats))
+    });
+    let worst =
+        client.into_iter().chain(working).chain(network).max_by(|a, b| a.ms.total_cmp(&b.ms))?;
+    let skew = started().filter_map(|(fragment, stats)| skew(fragment, stats)).collect();
+    Some(match worst {
+        Charge { ms: ..SHORTEST_MS, .. } => {
+            let text = "nothing held this query up for long enough to be a bottleneck.".to_owned();
+            Verdict { bottleneck: Bottleneck::None, fragment: None, text, skew }
+        }
+        Charge { bottleneck, fragment, text, .. } => Verdict { bottleneck, fragment, text, skew },
+    })
+}
+
+fn client(root: &FragmentStats) -> Charge {
+    // A result that fits the buffer blocks nothing, however long it lies there.
+    let ms = root.blocked_on_output_ms;
+    let text = format!(
+        "the client is the bottleneck. The result's buffer was full for {} ({} of the time), which \
+         suspended the fragments below it.",
+        duration(ms),
+        percent(ms, root.wall_ms),
+    );
+    Charge { ms, bottleneck: Bottleneck::Client, fragment: None, text }
+}
+
+fn work(fragment: &FragmentReport, stats: &FragmentStats) -> Charge {
+    let ms = stats.task_stats.iter().map(|task| task.busy_ms).fold(0.0, f64::max);
+    let cpu_ms =
+        |operator: &super::Operator| operator.stats.as_ref().map_or(0.0, |stats| stats.cpu_ms);
+    let costliest = fragment.plan.walk().max_by(|a, b| cpu_ms(a).total_cmp(&cpu_ms(b)));
+    let text = format!(
+        "fragment {} is the bottleneck. It was busy for {}, and its costliest operator is {}.",
+        fragment.id,
+        duration(ms),
+        costliest.map_or("unknown", |operator| &operator.name),
+    );
+    Charge { ms, bottleneck: Bottleneck::Fragment, fragment: Some(fragment.id), text }
+}
+
+/// The time for which every consumer waited, beyond what the slowest producer needed to make the
+/// pages. They were on their way then.
+fn network(
+    producer: &FragmentReport,
+    consumer: &FragmentReport,
+    waiting: &FragmentStats,
+) -> Option<Charge> {
+    let producing = producer.stats.as_ref().filter(|stats| stats.exchange.network_bytes > 0)?;
+    let starved = |task: &TaskReport| task.starved_ms.get(&producer.id).copied().unwrap_or(0.0);
+    let starved_ms = waiting.task_stats.iter().map(starved).reduce(f64::min)?;
+    let needed = producing.task_stats.iter().map(|task| task.busy_ms + task.blocked_on_input_ms);
+    let ms = starved_ms - needed.fold(0.0, f64::max);
+    let text = format!(
+        "the network is the bottleneck. Fragment {} waited {} for pages that fragment {} had ready, \
+         and {} crossed between them.",
+        consumer.id,
+        duration(ms),
+        producer.id,
+        format_size(producing.exchange.network_bytes),
+    );
+    Some(Charge { ms, bottleneck: Bottleneck::Network, fragment: Some(producer.id), text })
+}
+
+fn skew(fragment: &FragmentReport, stats: &FragmentStats) -> Option<String> {
+    let lanes = stats.task_stats.first()?.rows_by_consumer.len();
+    let rows = |lane| {
+        stats.task_stats.iter().flat_map(|task| task.rows_by_consumer.get(lane)).sum::<u64>()
+    };
+    let (lane, most) = (0..lanes).map(|lane| (lane, rows(lane))).max_by_key(|(_, rows)| *rows)?;
+    let all: u64 = (0..lanes).map(rows).sum();
+    let others_mean = (all - most) as f64 / (lanes - 1).max(1) as f64;
+    let hashed = fragment.output_partitioning == Routing::Hash && lanes > 1;
+    (hashed && most >= FEWEST_SKEWED_ROWS && most as f64 > 2.0 * others_mean).then(|| {
+        format!(
+            "Partition {lane} of fragment {}'s output is skewed: of {lanes} partitions by [{}], it got {} \
+             of the {} rows.",
+            fragment.id,
+            fragment.output_keys.join(", "),
+            percent(most as f64, all as f64),
+            count(all),
+        )
+    })
+}

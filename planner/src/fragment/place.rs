@@ -1,0 +1,301 @@
+//! Puts exchanges into DataFusion's physical plan, and works out where each piece may run.
+//!
+//! A piece gets several tasks only if every node in it is known to be safe that way. Two more rules
+//! keep answers right and buffers from deadlocking:
+//!
+//! - An exchange keeps no order. Wherever a node above relies on one, it is restored by a sort.
+//! - A merge reads its inputs unevenly, so it can deadlock a bounded exchange that splits below it.
+//!   Every path from such an exchange up to a merge passes a full sort or a join's build side.
+
+use std::sync::Arc;
+
+use datafusion::common::{JoinType, Result};
+use datafusion::logical_expr::physical_planning_context::{ScalarSubqueryResults, SubqueryIndex};
+use datafusion::physical_expr::{Distribution, LexOrdering, OrderingRequirements};
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::buffer::BufferExec;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::{
+    AsOfJoinExec, CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec,
+};
+use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
+use datafusion::physical_plan::unnest::UnnestExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
+
+use super::piece::Piece;
+use super::{Place, WriteTo};
+use crate::Plan;
+use crate::scan::Scan;
+use crate::settings::Settings;
+use crate::step::{Op, Routing, Step, partitions};
+
+/// Whether a join's output depends only on each probe row and the whole build side. Such a join is
+/// correct in every task that gets the whole build side; others would repeat unmatched build rows.
+pub(crate) fn follows_probe(kind: JoinType) -> bool {
+    use JoinType::*;
+    matches!(kind, Inner | Right | RightSemi | RightAnti | RightMark)
+}
+
+/// Whether exchanges may be put below `node`. Anything else, such as a recursive query, which runs
+/// its input again and again, stays whole on the coordinator.
+pub(crate) fn is_understood(node: &Plan) -> bool {
+    macro_rules! any_of {
+        ($($kind:ty),*) => { $(node.is::<$kind>())||* };
+    }
+    let repartition = node.downcast_ref::<RepartitionExec>().map(RepartitionExec::partitioning);
+    matches!(repartition, Some(Partitioning::Hash(..) | Partitioning::RoundRobinBatch(_)))
+        || any_of!(Step, ProjectionExec, FilterExec, CooperativeExec, BufferExec, UnnestExec)
+        || any_of!(AggregateExec, WindowAggExec, BoundedWindowAggExec, UnionExec, InterleaveExec)
+        || any_of!(SortExec, SortPreservingMergeExec, CoalescePartitionsExec, ScalarSubqueryExec)
+        || any_of!(HashJoinExec, SortMergeJoinExec, NestedLoopJoinExec, CrossJoinExec, AsOfJoinExec)
+        || any_of!(LocalLimitExec, GlobalLimitExec)
+}
+
+/// For a join that collects one input whole: which one, and whether it can be broadcast.
+fn collected_input(node: &Plan) -> Option<(usize, bool)> {
+    if let Some(join) = node.downcast_ref::<HashJoinExec>() {
+        let collects = *join.partition_mode() != PartitionMode::Partitioned;
+        collects.then(|| (0, follows_probe(*join.join_type())))
+    } else if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
+        Some((0, follows_probe(*join.join_type())))
+    } else if node.is::<CrossJoinExec>() {
+        Some((0, true))
+    } else {
+        node.is::<AsOfJoinExec>().then_some((1, true))
+    }
+}
+
+/// Whether the order of `node`'s input matters, given whether that of its output does.
+fn order_matters(node: &Plan, input: usize, above: bool) -> bool {
+    let limits = node.fetch().is_some() || node.is::<GlobalLimitExec>();
+    node.required_input_ordering()[input].is_some()
+        || (node.maintains_input_order()[input] && (above || limits))
+}
+
+pub(super) struct Placer<'a> {
+    settings: &'a Settings,
+    drivers: usize,
+    reads_files: bool,
+    /// Inner ones first.
+    pub subqueries: Vec<(Step, ScalarSubqueryResults, SubqueryIndex)>,
+}
+
+impl<'a> Placer<'a> {
+    pub fn new(settings: &'a Settings, drivers: usize, reads_files: bool) -> Self {
+        Self { settings, drivers, reads_files, subqueries: Vec::new() }
+    }
+
+    /// The output of the fragment that yields all of `plan`'s rows on the coordinator.
+    pub fn root(&mut self, plan: &Plan, write: Option<WriteTo>) -> Result<Step> {
+        let mut piece = self.place(plan, true)?;
+        if let Some(WriteTo { spec, one_writer }) = write {
+            piece = if one_writer { piece.gathered() } else { piece };
+            piece.plan = Step::over(Op::TableWriter { spec }, Vec::new(), piece.plan).plan();
+        }
+        if piece.scans && piece.place == Place::One {
+            piece = piece.sent(Routing::Single, Vec::new(), 1);
+        }
+        let op = Op::Output { routing: Routing::Single, place: Place::Coordinator };
+        Ok(Step::over(op, Vec::new(), piece.gathered().plan))
+    }
+
+    /// With `ordered`, the piece keeps the order that `node` has in DataFusion's plan.
+    fn place(&mut self, node: &Plan, ordered: bool) -> Result<Piece> {
+        if let Some(scan) = Scan::of(&**node) {
+            return Ok(self.scan(node, &scan));
+        }
+        if !is_understood(node) {
+            return Ok(self.opaque(node, ordered));
+        }
+        if let Some(exec) = node.downcast_ref::<ScalarSubqueryExec>() {
+            for link in exec.subqueries() {
+                let root = self.root(&link.plan, None)?;
+                self.subqueries.push((root, exec.results().clone(), link.index));
+            }
+            self.place(exec.input(), ordered)
+        } else if let Some(repartition) = node.downcast_ref::<RepartitionExec>() {
+            self.repartition(node, repartition, ordered)
+        } else if let Some(coalesce) = node.downcast_ref::<CoalescePartitionsExec>() {
+            let input = self.place(coalesce.input(), order_matters(node, 0, ordered))?;
+            Ok(input.gathered_up_to(node.fetch()))
+        } else if let Some(merge) = node.downcast_ref::<SortPreservingMergeExec>() {
+            self.place(merge.input(), true)?.merged(merge.expr(), merge.fetch())
+        } else if let Some((collected, broadcastable)) = collected_input(node) {
+            self.collecting_join(node, collected, broadcastable, ordered)
+        } else {
+            self.operator(node, ordered)
+        }
+    }
+
+    fn scan(&self, node: &Plan, scan: &Scan) -> Piece {
+        if partitions(node) == 1 {
+            return Piece { scans: true, ..Piece::new(Arc::clone(node), Place::One) };
+        }
+        let Settings { min_split_size, workers, .. } = *self.settings;
+        let tasks = match min_split_size as u64 {
+            0 => workers,
+            bytes => (scan.bytes().div_ceil(bytes) as usize).clamp(1, workers),
+        };
+        Piece {
+            scans: true,
+            ..Piece::new(scan.with_partitions(self.drivers), Place::Spread(tasks))
+        }
+    }
+
+    fn opaque(&self, node: &Plan, ordered: bool) -> Piece {
+        let piece = Piece::new(Arc::clone(node), Place::Coordinator);
+        match node.output_partitioning() {
+            // DataFusion's hash puts a key elsewhere than ours, and a join above may meet both.
+            Partitioning::Hash(keys, _) => {
+                piece.split(Routing::Hash, keys.clone(), self.drivers).in_order_of(node, ordered)
+            }
+            _ => piece,
+        }
+    }
+
+    fn repartition(&mut self, node: &Plan, exec: &RepartitionExec, ordered: bool) -> Result<Piece> {
+        let Partitioning::Hash(keys, _) = exec.partitioning() else {
+            // A round robin only adds parallelism, which is not worth a sort.
+            let input = self.place(exec.input(), ordered)?;
+            let keeps_order = ordered && node.output_ordering().is_some();
+            let widen = partitions(&input.plan) < self.drivers && !keeps_order;
+            return Ok(if widen {
+                input.split(Routing::RoundRobin, Vec::new(), self.drivers)
+            } else {
+                input
+            });
+        };
+        let input = self.place(exec.input(), false)?;
+        let piece = match input.place {
+            Place::Spread(tasks) => {
+                input.sent(Routing::Hash, keys.clone(), self.drivers).at(Place::Spread(tasks))
+            }
+            // A query over no files at all needs no workers.
+            Place::Coordinator if !self.reads_files => input,
+            // Sent even from one task, so that it does not confine a join above to that task.
+            Place::One | Place::Coordinator => {
+                input.sent(Routing::Hash, keys.clone(), self.drivers).at(Place::Spread(1))
+            }
+        };
+        Ok(piece.split(Routing::Hash, keys.clone(), self.drivers).in_order_of(node, ordered))
+    }
+
+    fn collecting_join(
+        &mut self,
+        node: &Plan,
+        collected: usize,
+        broadcastable: bool,
+        ordered: bool,
+    ) -> Result<Piece> {
+        let (build, probe) = (node.children()[collected], node.children()[1 - collected]);
+        let probe_ordered = order_matters(node, 1 - collected, ordered);
+        let build_ordered = order_matters(node, collected, ordered);
+        let mut probe_piece = self.place(probe, probe_ordered)?;
+        let spread = matches!(probe_piece.place, Place::Spread(_));
+        let build_piece = if spread && broadcastable {
+            // Producers can broadcast their own shares: there is no need to gather them first.
+            let coalesce = build.downcast_ref::<CoalescePartitionsExec>();
+            let shares = coalesce.filter(|_| build.fetch().is_none()).map_or(build, |c| c.input());
+            self.place(shares, build_ordered)?
+                .sent(Routing::Broadcast, Vec::new(), 1)
+                .at(Place::Spread(1))
+        } else {
+            if spread {
+                probe_piece = self.confined(probe_piece, probe, probe_ordered);
+            }
+            self.place(build, build_ordered)?.gathered()
+        };
+        let mut inputs = vec![probe_piece];
+        inputs.insert(collected, Piece { split_below: false, ..build_piece });
+        assemble(node, inputs)
+    }
+
+    /// Brings the rows of a spread piece into one task, partitioned and ordered as `like` has them.
+    fn confined(&self, piece: Piece, like: &Plan, ordered: bool) -> Piece {
+        let piece = piece.sent(Routing::Single, Vec::new(), self.drivers);
+        match like.output_partitioning() {
+            Partitioning::Hash(keys, _) => piece.split(Routing::Hash, keys.clone(), self.drivers),
+            _ => piece,
+        }
+        .in_order_of(like, ordered)
+    }
+
+    /// Any node that treats each partition on its own, or else asks for a single one.
+    fn operator(&mut self, node: &Plan, ordered: bool) -> Result<Piece> {
+        let (required, mut inputs) = (node.input_distribution_requirements(), Vec::new());
+        for (index, child) in node.children().into_iter().enumerate() {
+            let input = self.place(child, order_matters(node, index, ordered))?;
+            let single =
+                matches!(required.child_distribution(index), Some(Distribution::SinglePartition));
+            inputs.push(if single { input.gathered() } else { input });
+        }
+        let spread = |input: &Piece| matches!(input.place, Place::Spread(_));
+        if node.is::<UnionExec>() && inputs.iter().any(spread) {
+            // A branch that cannot be split would yield its rows once in every task.
+            let branches = inputs.into_iter().zip(node.children()).enumerate();
+            inputs = branches
+                .map(|(index, (input, child))| match spread(&input) {
+                    true => input,
+                    false => (input.sent(Routing::RoundRobin, Vec::new(), 1).at(Place::Spread(1)))
+                        .in_order_of(child, order_matters(node, index, ordered)),
+                })
+                .collect();
+        }
+        if node.is::<SortMergeJoinExec>() {
+            let sides = inputs.into_iter().zip(node.required_input_ordering());
+            let sides = sides.map(|(side, required)| match required {
+                Some(required) if side.split_below => side.fully_sorted(first(required), None),
+                _ => side,
+            });
+            inputs = sides.collect();
+        } else if node.is::<HashJoinExec>() {
+            inputs[0].split_below = false;
+        }
+        let mut piece = assemble(node, inputs)?;
+        if let Some(sort) = piece.plan.downcast_ref::<SortExec>() {
+            // A sort whose input is known to be sorted passes it straight through.
+            let known = sort.input().equivalence_properties();
+            piece.split_below &= known.ordering_satisfy(sort.expr().clone())?;
+        }
+        Ok(piece)
+    }
+}
+
+fn first(required: OrderingRequirements) -> LexOrdering {
+    required.into_single().into()
+}
+
+/// Puts `node` over its placed inputs.
+fn assemble(node: &Plan, inputs: Vec<Piece>) -> Result<Piece> {
+    let mut piece = Piece::new(Arc::clone(node), Place::Spread(1));
+    let mut children = Vec::new();
+    let originals = node.children().into_iter().zip(node.required_input_ordering());
+    for (mut input, (original, required)) in inputs.into_iter().zip(originals) {
+        // DataFusion may have met the order through constants or equal columns, which an exchange
+        // does not pass on.
+        if let Some(required) = required {
+            let meets = |plan: &Plan| {
+                plan.equivalence_properties().ordering_satisfy_requirement(required.first().clone())
+            };
+            if !meets(&input.plan)? && meets(original)? {
+                input = input.fully_sorted(first(required), None);
+            }
+        }
+        piece.place = piece.place.max(input.place);
+        piece.scans |= input.scans;
+        piece.split_below |= input.split_below;
+        children.push(input.plan);
+    }
+    piece.plan = replace_children_if_necessary(Arc::clone(node), children)?;
+    Ok(piece)
+}

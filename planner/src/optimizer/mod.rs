@@ -1,0 +1,65 @@
+//! What flightx changes in DataFusion's physical optimizer, so that its plans can be cut.
+
+pub(crate) mod estimate;
+mod joins;
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+
+use crate::Plan;
+use crate::scan::Scan;
+
+/// DataFusion's rules, with flightx's choice of joins in the place of its own. Later than that, a
+/// join's sides can no longer be swapped.
+pub fn rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    let replace = |rule: Arc<dyn PhysicalOptimizerRule + Send + Sync>| match rule.name() {
+        "join_selection" => Arc::new(joins::ChooseJoins),
+        _ => rule,
+    };
+    let spread: Arc<dyn PhysicalOptimizerRule + Send + Sync> = Arc::new(SpreadScans);
+    [spread].into_iter().chain(PhysicalOptimizer::new().rules.into_iter().map(replace)).collect()
+}
+
+/// Sets the options that distributed plans depend on, whatever the session says.
+pub fn configure(options: &mut ConfigOptions, drivers: usize) {
+    // With one partition, DataFusion would leave no repartition to cut at.
+    options.execution.target_partitions = drivers.max(2);
+    options.optimizer.repartition_file_scans = false;
+    options.optimizer.preserve_file_partitions = 0;
+    // These filters assume DataFusion's own hash routing, and make a join's partitions wait for each
+    // other. Runtime filters do their work instead.
+    options.optimizer.enable_join_dynamic_filter_pushdown = false;
+    options.execution.enable_nlj_coordinated_fallback = false;
+}
+
+/// Gives every scan the full number of partitions, however few files it has. A subtree with one
+/// partition is never widened later, since DataFusion may have built a limit on that.
+#[derive(Debug)]
+struct SpreadScans;
+
+impl PhysicalOptimizerRule for SpreadScans {
+    fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+        plan.transform_up(|node| {
+            Ok(match Scan::of(&*node) {
+                Some(scan) => {
+                    Transformed::yes(scan.with_partitions(options.execution.target_partitions))
+                }
+                None => Transformed::no(node),
+            })
+        })
+        .data()
+    }
+
+    fn name(&self) -> &str {
+        "spread_scans"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,222 @@
+//! Where a task's wall time goes.
+//!
+//! At each moment a task is in one state, so the shares add up to its wall time however many drivers
+//! it has. It is busy while any driver runs or is ready to; otherwise blocked on output if a driver
+//! waits for its buffer; otherwise blocked on input if one waits for a source or a filter. Waiting
+//! for nothing of these, as for a disk, counts as busy.
+
+use std::collections::BTreeMap;
+use std::future::{Future, poll_fn};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Instant;
+
+use futures::task::AtomicWaker;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wait {
+    Output,
+    Source(usize),
+    Filters,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Activity {
+    Busy,
+    #[default]
+    Starved,
+    Backpressured,
+    Finished,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Times {
+    pub activity: Activity,
+    pub busy_ms: f64,
+    pub blocked_on_input_ms: f64,
+    pub blocked_on_output_ms: f64,
+    /// The part of `blocked_on_input_ms` during which each source fragment was waited for.
+    pub starved_ms: BTreeMap<usize, f64>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Clock(Mutex<Dial>);
+
+#[derive(Debug, Default)]
+struct Dial {
+    /// `None` before the start and after the end.
+    since: Option<Instant>,
+    ready_drivers: usize,
+    waits: Vec<Wait>,
+    times: Times,
+}
+
+impl Dial {
+    fn change(&mut self, change: impl FnOnce(&mut Self)) {
+        let Some(since) = self.since else { return change(self) };
+        // While a driver is ready the state is the same whatever else happens, so the hot path of
+        // a busy task never reads the time.
+        if self.ready_drivers > 0 {
+            change(self);
+            if self.ready_drivers == 0 {
+                self.charge(since);
+            }
+        } else {
+            self.charge(since);
+            change(self);
+        }
+        self.times.activity = match self.waits.as_slice() {
+            _ if self.ready_drivers > 0 => Activity::Busy,
+            waits if waits.contains(&Wait::Output) => Activity::Backpressured,
+            [] => Activity::Busy,
+            _ => Activity::Starved,
+        };
+    }
+
+    fn charge(&mut self, since: Instant) {
+        let now = Instant::now();
+        let ms = (now - since).as_secs_f64() * 1e3;
+        self.since = Some(now);
+        match self.times.activity {
+            Activity::Busy => self.times.busy_ms += ms,
+            Activity::Backpressured => self.times.blocked_on_output_ms += ms,
+            Activity::Starved => {
+                self.times.blocked_on_input_ms += ms;
+                for (index, wait) in self.waits.iter().enumerate() {
+                    if let Wait::Source(fragment) = wait
+                        && !self.waits[..index].contains(wait)
+                    {
+                        *self.times.starved_ms.entry(*fragment).or_default() += ms;
+                    }
+                }
+            }
+            Activity::Finished => {}
+        }
+    }
+}
+
+/// Says that a driver waits for something, until it is dropped.
+#[derive(Debug)]
+pub(crate) struct Waiting(Arc<Clock>, Wait);
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        self.0.0.lock().change(|dial| {
+            if let Some(index) = dial.waits.iter().position(|wait| *wait == self.1) {
+                dial.waits.swap_remove(index);
+            }
+        });
+    }
+}
+
+impl Clock {
+    pub fn start(&self) {
+        let mut dial = self.0.lock();
+        dial.since = Some(Instant::now());
+        dial.times.activity = Activity::Busy;
+    }
+
+    pub fn stop(&self) {
+        self.times();
+        let mut dial = self.0.lock();
+        dial.since = None;
+        dial.times.activity = Activity::Finished;
+    }
+
+    pub fn times(&self) -> Times {
+        let mut dial = self.0.lock();
+        if let Some(since) = dial.since {
+            dial.charge(since);
+        }
+        dial.times.clone()
+    }
+
+    /// Keeps `waiting` set for as long as `poll` is pending.
+    pub fn note<T>(
+        self: &Arc<Self>,
+        wait: Wait,
+        waiting: &mut Option<Waiting>,
+        poll: Poll<T>,
+    ) -> Poll<T> {
+        if poll.is_ready() {
+            *waiting = None;
+        } else if waiting.is_none() {
+            self.0.lock().change(|dial| dial.waits.push(wait));
+            *waiting = Some(Waiting(Arc::clone(self), wait));
+        }
+        poll
+    }
+
+    pub async fn during<T>(self: &Arc<Self>, wait: Wait, future: impl Future<Output = T>) -> T {
+        let (mut future, mut waiting) = (pin!(future), None);
+        poll_fn(|cx| self.note(wait, &mut waiting, future.as_mut().poll(cx))).await
+    }
+
+    /// Counts `future` as a driver: ready from when it is woken until its poll returns.
+    pub fn driver<F: Future>(
+        self: &Arc<Self>,
+        future: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        let clock = Arc::clone(self);
+        let driver =
+            Driver(Arc::new(Alarm { clock, inner: AtomicWaker::new(), state: Mutex::default() }));
+        driver.0.update(|state| state.woken = true);
+        async move {
+            let (mut future, waker) = (pin!(future), Waker::from(Arc::clone(&driver.0)));
+            poll_fn(|cx| {
+                driver.0.inner.register(cx.waker());
+                driver.0.update(|state| (state.woken, state.polling) = (false, true));
+                let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
+                driver.0.update(|state| state.polling = false);
+                poll
+            })
+            .await
+        }
+    }
+}
+
+struct Driver(Arc<Alarm>);
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.0.update(|state| state.gone = true);
+    }
+}
+
+#[derive(Default)]
+struct DriverState {
+    woken: bool,
+    polling: bool,
+    gone: bool,
+}
+
+struct Alarm {
+    clock: Arc<Clock>,
+    inner: AtomicWaker,
+    state: Mutex<DriverState>,
+}
+
+impl Alarm {
+    fn update(&self, update: impl FnOnce(&mut DriverState)) {
+        let ready = |state: &DriverState| (state.woken || state.polling) && !state.gone;
+        let mut state = self.state.lock();
+        let before = ready(&state);
+        update(&mut state);
+        match (before, ready(&state)) {
+            (false, true) => self.clock.0.lock().change(|dial| dial.ready_drivers += 1),
+            (true, false) => self.clock.0.lock().change(|dial| dial.ready_drivers -= 1),
+            (true, true) | (false, false) => {}
+        }
+    }
+}
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.update(|state| state.woken = true);
+        self.inner.wake();
+    }
+}

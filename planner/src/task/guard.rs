@@ -1,0 +1,134 @@
+//! Lets go of an operator's inputs the moment it is done with them.
+//!
+//! A join with an empty build side never reads its probe side, yet keeps the stream until it is
+//! dropped itself. The unread lane would fill, and block its producer for every other reader. So a
+//! guard drops each operator's stream as soon as it ends, and once all of them are gone it closes
+//! every exchange below, including those that sit unopened in a join's shared state.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::task::{Context, Poll, ready};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, internal_err};
+use datafusion::execution::{RecordBatchStream, SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::{Stream, StreamExt};
+
+use super::Runner;
+use crate::step::partitions;
+use crate::{Expr, Plan};
+
+pub(super) fn over(operator: Plan, below: Vec<Arc<dyn Runner>>) -> Plan {
+    let open = Arc::new(Open { streams: AtomicUsize::new(partitions(&operator)), below });
+    Arc::new(Guard { operator, open })
+}
+
+/// To all that look at the plan, it is the operator that it guards.
+#[derive(Debug)]
+struct Guard {
+    operator: Plan,
+    open: Arc<Open>,
+}
+
+#[derive(Debug)]
+struct Open {
+    streams: AtomicUsize,
+    below: Vec<Arc<dyn Runner>>,
+}
+
+struct Held(Arc<Open>);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if self.0.streams.fetch_sub(1, SeqCst) == 1 {
+            self.0.below.iter().for_each(|runner| runner.close());
+        }
+    }
+}
+
+struct Guarded {
+    schema: SchemaRef,
+    live: Option<(SendableRecordBatchStream, Held)>,
+}
+
+impl Stream for Guarded {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Some((stream, _)) = &mut self.live else { return Poll::Ready(None) };
+        // A cross join can yield batches for minutes without asking a source, which is where
+        // DataFusion would give way to other tasks and to cancelling.
+        let budget = ready!(tokio::task::coop::poll_proceed(cx));
+        let item = ready!(stream.poll_next_unpin(cx));
+        budget.made_progress();
+        if item.is_none() {
+            self.live = None;
+        }
+        Poll::Ready(item)
+    }
+}
+
+impl RecordBatchStream for Guarded {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+}
+
+impl DisplayAs for Guard {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        self.operator.fmt_as(format, f)
+    }
+}
+
+impl ExecutionPlan for Guard {
+    fn name(&self) -> &str {
+        self.operator.name()
+    }
+
+    fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {
+        Some(&*self.operator)
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.operator.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.operator.children()
+    }
+
+    fn fetch(&self) -> Option<usize> {
+        self.operator.fetch()
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        self.operator.metrics()
+    }
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Expr) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.operator.apply_expressions(visit)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
+        internal_err!("a running plan cannot be rewritten")
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let stream = self.operator.execute(partition, context)?;
+        let live = Some((stream, Held(Arc::clone(&self.open))));
+        Ok(Box::pin(Guarded { schema: self.schema(), live }))
+    }
+}
