@@ -1,0 +1,21 @@
+"""Fixtures for every test. `FLIGHTX_BIN` names the binary under test."""
+
+import subprocess
+
+import pytest
+from support import BINARY, DEADLINE_SECONDS, Cluster
+
+
+@pytest.fixture
+def cluster():
+    with Cluster() as nodes:
+        yield nodes
+
+
+@pytest.fixture(scope="session")
+def tpch(tmp_path_factory):
+    """A folder of the TPC-H tables at scale 0.02: 120,000 line items."""
+    folder = tmp_path_factory.mktemp("tpch")
+    generate = [BINARY, "demo", "--scale", "0.02", "--dir", folder, "--generate-only"]
+    subprocess.run(generate, check=True, capture_output=True, timeout=DEADLINE_SECONDS)
+    return folder
