@@ -1,8 +1,6 @@
 //! Parquet scans, and how their files are shared out. Work is split by rewriting a scan's files,
 //! never by running some partitions of a shared plan.
 
-use std::sync::Arc;
-
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
@@ -16,16 +14,16 @@ const PIECE_BYTES: u64 = 16 << 20;
 /// A Parquet scan that promises nothing about which partition a row is in, or in what order.
 pub(crate) struct Scan<'a> {
     pub config: &'a FileScanConfig,
-    pub source: &'a ParquetSource,
 }
 
 impl<'a> Scan<'a> {
     pub fn of(plan: &'a dyn ExecutionPlan) -> Option<Self> {
-        let (config, source) = plan.downcast_ref::<DataSourceExec>()?.downcast_to_file_source()?;
+        let scan = plan.downcast_ref::<DataSourceExec>()?;
+        let (config, _) = scan.downcast_to_file_source::<ParquetSource>()?;
         let promises = config.preserve_order
             || !config.output_ordering.is_empty()
             || config.output_partitioning.is_some();
-        (!promises).then_some(Self { config, source })
+        (!promises).then_some(Self { config })
     }
 
     pub fn files(&self) -> impl Iterator<Item = &'a PartitionedFile> + use<'a> {
@@ -57,12 +55,6 @@ impl<'a> Scan<'a> {
 
     pub fn with_partitions(&self, partitions: usize) -> Plan {
         self.with_files(self.files().cloned().collect(), partitions)
-    }
-
-    pub fn with_source(&self, source: ParquetSource) -> Plan {
-        let mut config = self.config.clone();
-        config.file_source = Arc::new(source);
-        DataSourceExec::from_data_source(config)
     }
 
     /// The part of the scan that falls to `task`. The files are laid end to end and cut into equal

@@ -54,6 +54,14 @@ impl Settings {
         options.extensions.get::<Self>().cloned().unwrap_or_default()
     }
 
+    /// Shrinks pages and buffers to what suits a node with this memory limit.
+    pub fn within(mut self, memory_bytes: usize) -> Self {
+        self.page_size = self.page_size.min((memory_bytes / 512).max(1));
+        self.output_buffer_size = self.output_buffer_size.min((memory_bytes / 16).max(1));
+        self.exchange_buffer_size = self.exchange_buffer_size.min((memory_bytes / 16).max(1));
+        self
+    }
+
     fn assign(&mut self, name: &str, value: &str) -> std::result::Result<(), String> {
         let word = value.trim().to_ascii_lowercase();
         let room = || match parse_size(value)? {

@@ -32,37 +32,24 @@ impl Grant {
         if !root.has_root() {
             return plan_err!("'{}' is a loop of symbolic links", location.written);
         }
-        Ok(Self {
-            root,
-            bucket: location.bucket,
-            glob: location.glob,
-        })
+        Ok(Self { root, bucket: location.bucket, glob: location.glob })
     }
 
     fn covers(&self, location: &Location, real: &Path) -> bool {
         self.bucket == location.bucket
-            && real
-                .strip_prefix(&self.root)
-                .is_ok_and(|rest| self.glob.matches(rest))
+            && real.strip_prefix(&self.root).is_ok_and(|rest| self.glob.matches(rest))
     }
 }
 
 impl Access {
     /// Everything that the process's user may do.
     pub(crate) fn unrestricted() -> Self {
-        Self {
-            restricted: false,
-            ..Self::restricted()
-        }
+        Self { restricted: false, ..Self::restricted() }
     }
 
     /// Nothing, until it is allowed.
     pub(crate) fn restricted() -> Self {
-        Self {
-            restricted: true,
-            readable: Arc::default(),
-            writable: Arc::default(),
-        }
+        Self { restricted: true, readable: Arc::default(), writable: Arc::default() }
     }
 
     /// Allows reading a file, everything under a folder, or what a glob matches.

@@ -16,12 +16,7 @@ use url::Url;
 const INSTANCE_CREDENTIALS: &str = "FLIGHTX_S3_INSTANCE_CREDENTIALS";
 
 /// Ways in which a profile names credentials without holding them.
-const INDIRECT: [&str; 4] = [
-    "role_arn",
-    "sso_session",
-    "sso_start_url",
-    "credential_process",
-];
+const INDIRECT: [&str; 4] = ["role_arn", "sso_session", "sso_start_url", "credential_process"];
 
 /// Environment variables, or the settings of a profile.
 pub(super) type Settings = HashMap<String, String>;
@@ -55,10 +50,7 @@ pub(super) fn builder(bucket: &str, env: &Settings) -> Result<AmazonS3Builder> {
     builder = builder.with_bucket_name(bucket);
 
     if let Some(region) = setting(&["AWS_REGION", "AWS_DEFAULT_REGION"], "region") {
-        if !region
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
-        {
+        if !region.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
             return plan_err!("'{region}' is not an AWS region");
         }
         builder = builder.with_region(region);
@@ -71,28 +63,17 @@ pub(super) fn builder(bucket: &str, env: &Settings) -> Result<AmazonS3Builder> {
             return plan_err!("the S3 endpoint must have the form http[s]://host[:port]");
         };
         builder = builder
-            .with_config(
-                AmazonS3ConfigKey::S3Endpoint,
-                url.as_str().trim_end_matches('/'),
-            )
+            .with_config(AmazonS3ConfigKey::S3Endpoint, url.as_str().trim_end_matches('/'))
             .with_allow_http(url.scheme() == "http");
     }
 
     // The three come from one place: a token is good only with the keys that it was issued for.
-    let names = [
-        "AWS_ACCESS_KEY_ID",
-        "AWS_SECRET_ACCESS_KEY",
-        "AWS_SESSION_TOKEN",
-    ];
+    let names = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
     let keys = match names.map(|name| env.get(name)) {
         [None, None, _] => names.map(|name| profile.get(&name.to_ascii_lowercase())),
         keys => keys,
     };
-    if keys
-        .iter()
-        .flatten()
-        .any(|key| key.contains(char::is_control))
-    {
+    if keys.iter().flatten().any(|key| key.contains(char::is_control)) {
         return plan_err!("an AWS key holds a line break or another control character");
     }
     let opted_in = env
@@ -101,9 +82,7 @@ pub(super) fn builder(bucket: &str, env: &Settings) -> Result<AmazonS3Builder> {
     let indirect = INDIRECT.iter().find(|key| profile.contains_key(**key));
     match (keys, indirect) {
         ([Some(id), Some(secret), token], _) => {
-            builder = builder
-                .with_access_key_id(id)
-                .with_secret_access_key(secret);
+            builder = builder.with_access_key_id(id).with_secret_access_key(secret);
             Ok(token.into_iter().fold(builder, AmazonS3Builder::with_token))
         }
         ([None, None, _], _) if opted_in => Ok(builder),
@@ -121,10 +100,8 @@ fn profile(env: &Settings) -> Result<Settings> {
     let chosen = env.get("AWS_PROFILE").or(env.get("AWS_DEFAULT_PROFILE"));
     let name = chosen.map_or("default", String::as_str);
     let home = env.get("HOME").or(env.get("USERPROFILE"));
-    let files = [
-        ("AWS_CONFIG_FILE", ".aws/config"),
-        ("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials"),
-    ];
+    let files =
+        [("AWS_CONFIG_FILE", ".aws/config"), ("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials")];
     let mut settings = None;
     for (variable, usual) in files {
         let usual = home.map(|home| PathBuf::from(home).join(usual));
@@ -132,11 +109,8 @@ fn profile(env: &Settings) -> Result<Settings> {
         let Some(path) = path.filter(|path| path.exists()) else {
             continue;
         };
-        let verbatim = ParseOption {
-            enabled_quote: false,
-            enabled_escape: false,
-            ..ParseOption::default()
-        };
+        let verbatim =
+            ParseOption { enabled_quote: false, enabled_escape: false, ..ParseOption::default() };
         // The parser's own message may quote the file.
         let file = Ini::load_from_file_opt(&path, verbatim).map_err(|_| {
             plan_datafusion_err!("cannot read '{}' as AWS profiles", path.display())

@@ -123,10 +123,7 @@ impl CopyTarget {
         let location = Location::literal(&copy.target)?;
         access.check_write(&location)?;
         if copy.target.contains('*') {
-            return plan_err!(
-                "COPY writes to a file or a folder, and '{}' is a glob",
-                copy.target
-            );
+            return plan_err!("COPY writes to a file or a folder, and '{}' is a glob", copy.target);
         }
         let mut request = Request {
             location,
@@ -170,23 +167,14 @@ impl CopyTarget {
             id: format!("{:016x}", rand::random::<u64>()),
             store_url: self.location.store_url()?.to_string(),
             folder: store_path(folder)?.into(),
-            file_name: target
-                .filename()
-                .filter(|_| self.is_single_file)
-                .map(Into::into),
-            columns: self
-                .schema
-                .fields()
-                .iter()
-                .map(|f| f.name().clone())
-                .collect(),
+            file_name: target.filename().filter(|_| self.is_single_file).map(Into::into),
+            columns: self.schema.fields().iter().map(|f| f.name().clone()).collect(),
             keys: self.keys.clone(),
             keeps_keys: self.keeps_keys,
             options: self.options.clone(),
             is_new_folder: self.location.bucket.is_none() && !folder.exists(),
         };
-        self.replaced(&spec.store(state.runtime_env())?, &real)
-            .await?;
+        self.replaced(&spec.store(state.runtime_env())?, &real).await?;
         Ok(spec)
     }
 
@@ -237,9 +225,7 @@ impl CopyTarget {
         let marker = spec.path(COMMIT_MARKER)?;
         let was_incomplete = old.contains(&marker);
         store.put(&marker, PutPayload::new()).await?;
-        let renames = moves
-            .iter()
-            .map(|(hidden, name)| store.rename(hidden, name));
+        let renames = moves.iter().map(|(hidden, name)| store.rename(hidden, name));
         // Every rename is awaited, so that none lands after the undoing.
         let renames = stream::iter(renames.collect::<Vec<_>>()).buffer_unordered(CONCURRENCY);
         let renamed: Vec<_> = renames.collect().await;
@@ -296,10 +282,7 @@ impl CopyTarget {
                 let ours = paths.filter(|p| p.filename().is_some_and(|n| n.starts_with(&prefix)));
                 return self.remove(&store, Path::new(""), ours.collect()).await;
             }
-            let (folder, is_new) = (
-                PathBuf::from(format!("/{}", spec.folder)),
-                spec.is_new_folder,
-            );
+            let (folder, is_new) = (PathBuf::from(format!("/{}", spec.folder)), spec.is_new_folder);
             blocking(move || {
                 for child in fs::read_dir(&folder).into_iter().flatten().flatten() {
                     if child.file_name().to_string_lossy().starts_with(&prefix) {
@@ -382,11 +365,7 @@ impl CopyTarget {
         let root = store_path(real)?;
         let objects: Vec<_> = store.list(Some(&root)).try_collect().await?;
         let shown = objects.into_iter().filter(|meta| {
-            let below = meta
-                .location
-                .as_ref()
-                .get(root.as_ref().len()..)
-                .unwrap_or("");
+            let below = meta.location.as_ref().get(root.as_ref().len()..).unwrap_or("");
             let name = meta.location.filename().unwrap_or("");
             below.split('/').all(counts) && (is_hidden(name) || !is_folder_object(meta, name))
         });
@@ -411,9 +390,7 @@ fn local_contents(root: PathBuf) -> Result<Vec<(StorePath, u64)>> {
                 continue;
             }
             let path = child.path();
-            let found = child
-                .metadata()
-                .map_err(|error| unreadable(&path, &error))?;
+            let found = child.metadata().map_err(|error| unreadable(&path, &error))?;
             if found.is_dir() {
                 folders.push(path);
             } else if found.is_file() {

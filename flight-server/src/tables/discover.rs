@@ -57,8 +57,7 @@ pub(crate) fn name_of(location: &str) -> String {
         }
     });
     let name = root.map(|root| stem(&file_name(&root)));
-    name.filter(|name| !name.is_empty())
-        .unwrap_or_else(|| "data".to_owned())
+    name.filter(|name| !name.is_empty()).unwrap_or_else(|| "data".to_owned())
 }
 
 fn stem(name: &str) -> String {

@@ -44,11 +44,7 @@ pub(super) async fn read(
     let cause = match decoded.await {
         Ok(Ok(footer)) => {
             let mut seen = HashSet::new();
-            return match footer
-                .fields
-                .iter()
-                .find(|f| !seen.insert(f.name().clone()))
-            {
+            return match footer.fields.iter().find(|f| !seen.insert(f.name().clone())) {
                 Some(field) => plan_err!("'{shown}' has two columns named '{}'", field.name()),
                 None => Ok(footer),
             };

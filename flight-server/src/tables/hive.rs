@@ -34,11 +34,7 @@ pub(super) fn keys<'a>(paths: impl ExactSizeIterator<Item = &'a str>) -> Vec<Key
         for (name, value) in pairs.filter(|(name, _)| !name.is_empty()) {
             let name = unescape(name);
             let (index, last_file) = known.entry(fold(&name)).or_insert_with(|| {
-                keys.push(Key {
-                    name,
-                    values: vec![None; count],
-                    files: 0,
-                });
+                keys.push(Key { name, values: vec![None; count], files: 0 });
                 (keys.len() - 1, None)
             });
             let key = &mut keys[*index];
@@ -67,10 +63,7 @@ impl Key {
             DataType::Utf8View
         } else if all(|v| v.parse::<i64>().is_ok_and(|n| n.to_string() == v)) {
             DataType::Int64
-        } else if all(|v| {
-            v.parse()
-                .is_ok_and(|n: f64| n.is_finite() && format!("{n:?}") == v)
-        }) {
+        } else if all(|v| v.parse().is_ok_and(|n: f64| n.is_finite() && format!("{n:?}") == v)) {
             DataType::Float64
         } else if all(|v| v == "true" || v == "false") {
             DataType::Boolean

@@ -3,9 +3,7 @@
 //! Only names known to hold no rows are passed over. Any other file is read, or is an error.
 
 const PARQUET: [&str; 3] = ["parquet", "parq", "pq"];
-const CODECS: [&str; 9] = [
-    "snappy", "gz", "gzip", "zst", "zstd", "lz4", "brotli", "bz2", "xz",
-];
+const CODECS: [&str; 9] = ["snappy", "gz", "gzip", "zst", "zstd", "lz4", "brotli", "bz2", "xz"];
 
 /// Splits off the last extension, in lower case.
 fn split_extension(name: &str) -> (&str, String) {
@@ -23,9 +21,7 @@ fn without_codec(name: &str) -> &str {
 /// `trips` for `trips.snappy.parquet`, and `None` for a name with no Parquet extension.
 pub(super) fn parquet_stem(name: &str) -> Option<&str> {
     let (stem, extension) = split_extension(without_codec(name));
-    PARQUET
-        .contains(&extension.as_str())
-        .then(|| without_codec(stem))
+    PARQUET.contains(&extension.as_str()).then(|| without_codec(stem))
 }
 
 /// The name of the text format that the extension stands for, if any.
@@ -52,9 +48,7 @@ pub(super) fn is_marker(name: &str) -> bool {
 /// Whether a file is one that people and tools leave beside their data.
 pub(super) fn is_companion(name: &str) -> bool {
     let (stem, extension) = split_extension(name);
-    let is_notice = ["readme", "license"]
-        .iter()
-        .any(|notice| stem.eq_ignore_ascii_case(notice));
+    let is_notice = ["readme", "license"].iter().any(|notice| stem.eq_ignore_ascii_case(notice));
     ["crc", "md"].contains(&extension.as_str())
         || (is_notice && ["", "txt", "rst"].contains(&extension.as_str()))
         || ["Thumbs.db", "desktop.ini"].contains(&name)

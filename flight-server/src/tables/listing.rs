@@ -142,12 +142,7 @@ pub(super) fn is_folder_object(meta: &ObjectMeta, relative: &str) -> bool {
 
 fn list_local(access: &Access, location: &Location) -> Result<Listing> {
     let root = access.check_read(location)?;
-    let mut walk = Walk {
-        access,
-        location,
-        ancestors: Vec::new(),
-        listing: Listing::default(),
-    };
+    let mut walk = Walk { access, location, ancestors: Vec::new(), listing: Listing::default() };
     match fs::metadata(&root) {
         Ok(found) if found.is_dir() => walk.folder(root, "", &location.glob.start())?,
         Ok(found) if location.glob.is_empty() => walk.file(&root, String::new(), &found)?,
@@ -190,10 +185,7 @@ impl Walk<'_> {
                     return Err(read_refused(&child.path().to_string_lossy()));
                 }
                 found = fs::metadata(&path);
-            } else if found
-                .as_ref()
-                .is_err_and(|e| e.kind() == ErrorKind::NotFound)
-            {
+            } else if found.as_ref().is_err_and(|e| e.kind() == ErrorKind::NotFound) {
                 continue; // Removed since the folder was read.
             }
             match found {

@@ -51,23 +51,13 @@ impl Location {
                 rest.push(Step::parse(&name));
             }
         }
-        Ok(Self {
-            written: written.to_owned(),
-            bucket,
-            root,
-            glob: Glob(rest),
-        })
+        Ok(Self { written: written.to_owned(), bucket, root, glob: Glob(rest) })
     }
 
     /// A location in which no character is a wildcard.
     pub fn literal(written: &str) -> Result<Self> {
         let (bucket, root) = split_scheme(written)?;
-        Ok(Self {
-            written: written.to_owned(),
-            bucket,
-            root,
-            glob: Glob::default(),
-        })
+        Ok(Self { written: written.to_owned(), bucket, root, glob: Glob::default() })
     }
 
     pub fn store_url(&self) -> Result<ObjectStoreUrl> {
@@ -98,11 +88,9 @@ fn split_scheme(written: &str) -> Result<(Option<String>, PathBuf)> {
     if written.is_empty() {
         return plan_err!("the path is empty");
     }
-    let url = written.split_once("://").filter(|(scheme, _)| {
-        scheme
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || c == '+')
-    });
+    let url = written
+        .split_once("://")
+        .filter(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+'));
     let local = match url.map(|(scheme, rest)| (scheme.to_ascii_lowercase(), rest)) {
         None => match (written.strip_prefix("~/"), std::env::home_dir()) {
             (Some(rest), Some(home)) => home.join(rest),
@@ -181,10 +169,7 @@ struct Step {
 impl Step {
     fn parse(text: &str) -> Self {
         let glob = GlobBuilder::new(text).backslash_escape(false).build();
-        Self {
-            text: text.to_owned(),
-            matcher: glob.ok().map(|glob| glob.compile_matcher()),
-        }
+        Self { text: text.to_owned(), matcher: glob.ok().map(|glob| glob.compile_matcher()) }
     }
 
     fn is_any_depth(&self) -> bool {

@@ -11,7 +11,6 @@
 
 mod access;
 mod aws;
-mod blame;
 mod copy;
 mod discover;
 mod footer;
@@ -32,7 +31,6 @@ mod unite;
 mod write;
 
 pub(crate) use access::Access;
-pub(crate) use blame::scan_naming_files;
 pub(crate) use copy::CopyTarget;
 pub(crate) use discover::{discover, name_of};
 pub(crate) use names::resolve_name;

@@ -38,9 +38,9 @@ pub(super) fn find<'a>(
         }
     }
     match first.zip(second) {
-        Some((a, b)) => Err(format!(
-            "{what} '{name}' is ambiguous: it matches both '{a}' and '{b}'"
-        )),
+        Some((a, b)) => {
+            Err(format!("{what} '{name}' is ambiguous: it matches both '{a}' and '{b}'"))
+        }
         None => Ok(first),
     }
 }

@@ -25,10 +25,8 @@ pub(super) fn build(
     session: &ParquetOptions,
     options: &[(String, String)],
 ) -> Result<WriterPropertiesBuilder> {
-    let mut parquet = TableParquetOptions {
-        global: session.clone(),
-        ..TableParquetOptions::default()
-    };
+    let mut parquet =
+        TableParquetOptions { global: session.clone(), ..TableParquetOptions::default() };
     for (key, value) in options {
         let key = match resolve_name("COPY option", key, &OPTIONS)? {
             "row_group_size" => "max_row_group_size",

@@ -120,9 +120,7 @@ fn file_statistics(footer: &Footer, stored: &[FieldRef], keys: &[ScalarValue]) -
 
 fn unite_columns(location: &Location, files: &[(Entry, Arc<Footer>)]) -> Result<Vec<Column>> {
     let mut seen = HashSet::new();
-    let layouts = files
-        .iter()
-        .filter(|(_, footer)| seen.insert(&footer.fields));
+    let layouts = files.iter().filter(|(_, footer)| seen.insert(&footer.fields));
     let layouts: Vec<_> = layouts.collect();
 
     // Where one file has both `id` and `ID`, the two are different columns in every file.
@@ -153,10 +151,7 @@ fn unite_columns(location: &Location, files: &[(Entry, Arc<Footer>)]) -> Result<
             let column = &mut columns[place];
             column.field = unite_fields(&column.field, field).ok_or_else(|| {
                 let others = layouts.iter().flat_map(|(entry, footer)| {
-                    let same = footer
-                        .fields
-                        .iter()
-                        .filter(|f| identity(f) == identity(field));
+                    let same = footer.fields.iter().filter(|f| identity(f) == identity(field));
                     same.map(move |field| (entry, field))
                 });
                 conflict(location, (entry, field), others.collect())
@@ -225,12 +220,7 @@ fn add_keys(
             Some(column) if key.files < files.len() => std::mem::take(&mut column.spellings),
             _ => Vec::new(),
         };
-        let column = Column {
-            field,
-            spellings,
-            layouts: 0,
-            key_values: Some(values),
-        };
+        let column = Column { field, spellings, layouts: 0, key_values: Some(values) };
         match columns.get_mut(place) {
             Some(existing) => *existing = column,
             None => columns.push(column),

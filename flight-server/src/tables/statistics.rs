@@ -40,11 +40,7 @@ pub(super) fn converted(
     let stored_bytes = stored.byte_size.get_value().copied().unwrap_or(0);
     ColumnStatistics {
         // A footer counts the NULLs of leaves, not those of a list or a struct.
-        null_count: if data_type.is_nested() {
-            Absent
-        } else {
-            stored.null_count
-        },
+        null_count: if data_type.is_nested() { Absent } else { stored.null_count },
         min_value: bound(&stored.min_value),
         max_value: bound(&stored.max_value),
         sum_value: Absent,
@@ -88,9 +84,8 @@ pub(super) fn rows(file: &Statistics) -> usize {
 /// The statistics of several files, each with the same number of `columns`.
 pub(super) fn merge(files: &[&Statistics], columns: usize) -> Statistics {
     let merge_column = |index: usize| {
-        let mut merged = ColumnStatistics::new_unknown()
-            .with_null_count(Exact(0))
-            .with_byte_size(Inexact(0));
+        let mut merged =
+            ColumnStatistics::new_unknown().with_null_count(Exact(0)).with_byte_size(Inexact(0));
         let mut has_values = false;
         for file in files.iter().filter(|file| rows(file) > 0) {
             let column = &file.column_statistics[index];

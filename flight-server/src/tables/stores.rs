@@ -52,19 +52,13 @@ impl ObjectStoreRegistry for Registry {
             return Ok(Arc::clone(store));
         }
         let store = match (url.scheme(), url.host_str()) {
-            ("file", _) => Named {
-                inner: Box::new(LocalFileSystem::new()),
-                prefix: "/".into(),
-            },
+            ("file", _) => Named { inner: Box::new(LocalFileSystem::new()), prefix: "/".into() },
             ("s3", Some(bucket)) => {
                 let built = aws::builder(bucket, &aws::environment())?.build();
                 let inner = built.map_err(|error| {
                     plan_datafusion_err!("cannot set up '{origin}': {}", scrub(&error))
                 })?;
-                Named {
-                    inner: Box::new(inner),
-                    prefix: format!("{origin}/").into(),
-                }
+                Named { inner: Box::new(inner), prefix: format!("{origin}/").into() }
             }
             (scheme, _) => return Err(unknown_scheme(scheme)),
         };

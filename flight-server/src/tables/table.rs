@@ -117,11 +117,7 @@ impl Source {
                 joined.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
             });
         }
-        let at_once = state
-            .config_options()
-            .execution
-            .meta_fetch_concurrency
-            .get();
+        let at_once = state.config_options().execution.meta_fetch_concurrency.get();
         let reads = futures::stream::iter(reads).buffered(at_once).boxed();
         let files = reads.try_collect().await?;
         Ok(Arc::new(Snapshot::new(&self.location, files)?))
@@ -159,11 +155,7 @@ impl ParquetTable {
         let source = Arc::new(Source::new(access, name, location, binary_as_string)?);
         let latest = Arc::new(Mutex::new(source.look(state, None).await?));
         let pin = None;
-        Ok(Self {
-            source,
-            latest,
-            pin,
-        })
+        Ok(Self { source, latest, pin })
     }
 
     /// A quoted path as a table, pinned for one statement.
@@ -233,11 +225,7 @@ impl ParquetTable {
         let places = &snapshot.sources[index];
         let mut expr = read(places[places.len() - 1]);
         for &place in places.iter().rev().skip(1) {
-            expr = case(
-                None,
-                vec![(is_not_null(read(place))?, read(place))],
-                Some(expr),
-            )?;
+            expr = case(None, vec![(is_not_null(read(place))?, read(place))], Some(expr))?;
         }
         let now = &fields[index];
         if now.is_nullable() && !wanted.is_nullable() {
@@ -335,9 +323,8 @@ impl TableProvider for ParquetTable {
         }
 
         let keys: Vec<_> = snapshot.keys.iter().map(|(f, _)| Arc::clone(f)).collect();
-        let layout = TableSchemaBuilder::from(&snapshot.stored)
-            .with_table_partition_cols(keys)
-            .build();
+        let layout =
+            TableSchemaBuilder::from(&snapshot.stored).with_table_partition_cols(keys).build();
         let scanned = Arc::clone(layout.table_schema());
         let all: Vec<_> = (0..planned.fields().len()).collect();
         let columns = projection.unwrap_or(&all).iter();
@@ -350,9 +337,7 @@ impl TableProvider for ParquetTable {
         options.global.coerce_int96_tz = None;
         let size_hint = options.global.metadata_size_hint;
         let source = ParquetSource::new(layout).with_table_parquet_options(options);
-        let source = size_hint
-            .into_iter()
-            .fold(source, ParquetSource::with_metadata_size_hint);
+        let source = size_hint.into_iter().fold(source, ParquetSource::with_metadata_size_hint);
         let source = source
             .try_pushdown_projection(&columns)?
             .ok_or_else(|| plan_datafusion_err!("the Parquet scan refused its projection"))?;

@@ -62,8 +62,7 @@ fn unite_structs(a: &Fields, b: &Fields) -> Option<Fields> {
         None => Some(nullable(field)),
     });
     let only_in_b = b.iter().filter(|field| a.find(field.name()).is_none());
-    in_a.chain(only_in_b.map(|field| Some(nullable(field))))
-        .collect()
+    in_a.chain(only_in_b.map(|field| Some(nullable(field)))).collect()
 }
 
 /// Writers disagree on what a map's key and value are called, so these go by position.

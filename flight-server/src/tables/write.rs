@@ -97,9 +97,7 @@ pub(crate) async fn write(
     mut input: SendableRecordBatchStream,
 ) -> Result<Vec<WrittenFile>> {
     let keys = if spec.keeps_keys { &[] } else { &spec.keys[..] };
-    let stored: Vec<_> = (0..spec.columns.len())
-        .filter(|c| !keys.contains(c))
-        .collect();
+    let stored: Vec<_> = (0..spec.columns.len()).filter(|c| !keys.contains(c)).collect();
     let mut files = Files::new(spec, writer, &context, &input.schema(), &stored)?;
     let mut waiting = Waiting::default();
     while let Some(batch) = input.try_next().await? {
@@ -240,10 +238,7 @@ impl<'a> Files<'a> {
     ) -> Result<Self> {
         let width = input.fields().len();
         if width != spec.columns.len() || spec.keys.iter().any(|&key| key >= width) {
-            return exec_err!(
-                "COPY expected {} columns, and got {width}",
-                spec.columns.len()
-            );
+            return exec_err!("COPY expected {} columns, and got {width}", spec.columns.len());
         }
         let field = |&index: &usize| {
             let field = input.field(index).clone().with_name(&spec.columns[index]);
@@ -273,16 +268,8 @@ impl<'a> Files<'a> {
         let bytes = waiting_bytes + encoding.sum::<usize>();
         let uploading = self.open.values();
         let uploading = uploading.map(|file| file.encoder.bytes_written().min(PART_BYTES));
-        let is_granted = self
-            .reservation
-            .try_resize(bytes + uploading.sum::<usize>())
-            .is_ok();
-        bytes
-            < if is_granted {
-                BUFFER_BYTES
-            } else {
-                MIN_BUFFER_BYTES
-            }
+        let is_granted = self.reservation.try_resize(bytes + uploading.sum::<usize>()).is_ok();
+        bytes < if is_granted { BUFFER_BYTES } else { MIN_BUFFER_BYTES }
     }
 
     fn create(&mut self, folder: &str) -> Result<OpenFile> {
@@ -296,16 +283,8 @@ impl<'a> Files<'a> {
             .with_skip_arrow_metadata(true);
         let encoder = ArrowWriter::try_new_with_options(Vec::new(), self.schema.clone(), options)?;
         let upload = BufWriter::with_capacity(self.store.clone(), spec.path(&hidden)?, PART_BYTES);
-        self.written.push(WrittenFile {
-            hidden,
-            name,
-            rows: 0,
-        });
-        Ok(OpenFile {
-            number,
-            encoder,
-            upload: upload.with_max_concurrency(2),
-        })
+        self.written.push(WrittenFile { hidden, name, rows: 0 });
+        Ok(OpenFile { number, encoder, upload: upload.with_max_concurrency(2) })
     }
 
     async fn append(&mut self, folder: &str, rows: &RecordBatch) -> Result<()> {
@@ -360,9 +339,7 @@ impl Drop for Files<'_> {
         };
         let uploads: Vec<_> = self.open.drain().map(|(_, file)| file.upload).collect();
         let hidden = self.written.iter();
-        let hidden: Vec<_> = hidden
-            .flat_map(|file| self.spec.path(&file.hidden))
-            .collect();
+        let hidden: Vec<_> = hidden.flat_map(|file| self.spec.path(&file.hidden)).collect();
         let store = Arc::clone(&self.store);
         // Errors are of no use here: the coordinator sweeps the folder as well.
         runtime.spawn(async move {

@@ -21,7 +21,7 @@ use tokio::sync::{OnceCell, watch};
 
 use super::{FilterSpec, KeyFilter};
 use crate::scan::Scan;
-use crate::task::{Clock, FilterStats, Host, OperatorStats, Runner, Wait};
+use crate::task::{Clock, FilterStats, Host, OperatorStats, Runner, Wait, naming_files};
 use crate::{Expr, Plan};
 
 /// After this the scan starts anyway, and uses the filters from whenever they come.
@@ -130,7 +130,8 @@ impl FilteredScan {
         };
         let FilterPushdownPropagation { updated_node, .. } =
             scan.config.try_pushdown_filters(terms, context.session_config().options())?;
-        Ok(updated_node.map_or(Arc::clone(&self.input), |scan| Arc::new(DataSourceExec::new(scan))))
+        let narrowed = updated_node.map(|scan| Arc::new(DataSourceExec::new(scan)) as Plan);
+        Ok(narrowed.as_ref().map_or(Arc::clone(&self.input), naming_files))
     }
 
     /// Adds the rows of `batch` that may match to `kept`.

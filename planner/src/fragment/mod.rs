@@ -93,7 +93,7 @@ pub struct WriteTo {
 }
 
 impl DistributedPlan {
-    /// `state` must have been built with [`optimizer::rules`].
+    /// `state` must have been built with [`optimizer::rules`], and have optimised `query`.
     pub async fn new(
         mut state: SessionState,
         query: &LogicalPlan,
@@ -107,7 +107,7 @@ impl DistributedPlan {
         optimizer::configure(options, drivers);
         options.extensions.insert(settings.clone());
 
-        let mut physical = state.create_physical_plan(query).await?;
+        let mut physical = state.query_planner().create_physical_plan(query, &state).await?;
         if settings.runtime_filters {
             physical = filters::insert(physical, &settings)?;
         }

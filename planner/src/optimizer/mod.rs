@@ -25,6 +25,13 @@ pub fn rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     [spread].into_iter().chain(PhysicalOptimizer::new().rules.into_iter().map(replace)).collect()
 }
 
+/// Where flightx's defaults differ from DataFusion's, on a node with this memory limit.
+pub fn set_defaults(options: &mut ConfigOptions, memory_bytes: usize) {
+    // Every driver of a sort sets this aside before it reads a row.
+    let reserved = &mut options.execution.sort_spill_reservation_bytes;
+    *reserved = (memory_bytes / 128).min(*reserved);
+}
+
 /// Sets the options that distributed plans depend on, whatever the session says.
 pub fn configure(options: &mut ConfigOptions, drivers: usize) {
     // With one partition, DataFusion would leave no repartition to cut at.

@@ -20,19 +20,20 @@ use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{Stream, StreamExt};
 
-use super::Runner;
+use super::{Runner, naming_files};
 use crate::step::partitions;
 use crate::{Expr, Plan};
 
 pub(super) fn over(operator: Plan, below: Vec<Arc<dyn Runner>>) -> Plan {
     let open = Arc::new(Open { streams: AtomicUsize::new(partitions(&operator)), below });
-    Arc::new(Guard { operator, open })
+    Arc::new(Guard { running: naming_files(&operator), operator, open })
 }
 
 /// To all that look at the plan, it is the operator that it guards.
 #[derive(Debug)]
 struct Guard {
     operator: Plan,
+    running: Plan,
     open: Arc<Open>,
 }
 
@@ -127,7 +128,7 @@ impl ExecutionPlan for Guard {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let stream = self.operator.execute(partition, context)?;
+        let stream = self.running.execute(partition, context)?;
         let live = Some((stream, Held(Arc::clone(&self.open))));
         Ok(Box::pin(Guarded { schema: self.schema(), live }))
     }

@@ -1,6 +1,7 @@
 //! A task: one fragment running on one node. It runs all partitions of its own copy of the plan,
 //! concurrently, each as a driver that writes to the task's output buffer.
 
+mod blame;
 mod clock;
 mod guard;
 mod local;
@@ -15,6 +16,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result, internal_err};
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use flightx_exchange::{ErrorKind, OutputBuffer, Source};
@@ -22,6 +24,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
+pub use self::blame::naming_files;
 pub use self::clock::{Activity, Times};
 pub(crate) use self::clock::{Clock, Wait};
 pub use self::memory::ExchangeMemory;
@@ -108,7 +111,12 @@ impl Workshop {
     /// or below `node`.
     fn bind(self: &Arc<Self>, node: &Plan, runners: &mut Vec<Arc<dyn Runner>>) -> Result<Plan> {
         if !is_understood(node) {
-            return Ok(Arc::clone(node));
+            let is_scan = node.is::<DataSourceExec>();
+            return Ok(if is_scan {
+                guard::over(Arc::clone(node), Vec::new())
+            } else {
+                Arc::clone(node)
+            });
         }
         let first = runners.len();
         let children = node.children().into_iter().map(|child| self.bind(child, runners));

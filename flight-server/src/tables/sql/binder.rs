@@ -50,11 +50,7 @@ pub(super) struct Relation {
 
 impl Relation {
     pub fn new(qualifier: Vec<String>, columns: Vec<String>) -> Self {
-        Self {
-            qualifier,
-            columns,
-            renames: Vec::new(),
-        }
+        Self { qualifier, columns, renames: Vec::new() }
     }
 }
 

@@ -75,11 +75,7 @@ impl<'a> Catalog<'a> {
             let table = table.map(|table| Arc::new(table) as _).map_err(Arc::new);
             self.loaded.insert(key, table);
         }
-        if let Statement::ExplainTable {
-            describe_alias,
-            table_name,
-            ..
-        } = statement
+        if let Statement::ExplainTable { describe_alias, table_name, .. } = statement
             && let Found::Path(_) = self.find(table_name)?
         {
             // DESCRIBE of a table reads the catalog, which a path is not in.
@@ -106,9 +102,7 @@ impl<'a> Catalog<'a> {
         let schema = self.state.schema_for_ref(name.clone())?;
         // Every catalog here is in memory, and answers at once.
         let table = schema.table(name.table()).now_or_never().transpose()?;
-        table
-            .flatten()
-            .ok_or_else(|| plan_datafusion_err!("table '{name}' not found"))
+        table.flatten().ok_or_else(|| plan_datafusion_err!("table '{name}' not found"))
     }
 
     /// Looks `name` up, and gives each part that exists the catalog's spelling.

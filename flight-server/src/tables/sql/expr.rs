@@ -16,11 +16,7 @@ use super::syntax::bare_query;
 impl Binder<'_> {
     /// Binds every expression and subquery in `syntax` within the current scope.
     pub fn expressions(&mut self, syntax: &mut impl VisitMut) -> Result<()> {
-        let mut walk = Walk {
-            binder: self,
-            aggregates: 0,
-            subquery: None,
-        };
+        let mut walk = Walk { binder: self, aggregates: 0, subquery: None };
         syntax.visit(&mut walk).break_value().map_or(Ok(()), Err)
     }
 

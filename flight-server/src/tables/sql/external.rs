@@ -71,11 +71,7 @@ async fn declare(
 ) -> Result<Arc<dyn TableProvider>> {
     let schema = table.schema();
     let known: Vec<_> = schema.fields().iter().map(|f| f.name().as_str()).collect();
-    let keys: Vec<_> = create
-        .table_partition_cols
-        .iter()
-        .map(|k| unquote(k))
-        .collect();
+    let keys: Vec<_> = create.table_partition_cols.iter().map(|k| unquote(k)).collect();
     for key in &keys {
         resolve_name("partition column", key, &known)?;
     }
@@ -99,11 +95,9 @@ async fn declare(
     }
     for field in declared.fields() {
         let column = read(resolve_name("column", field.name(), &known)?);
-        let column = column
-            .cast_to(field.data_type(), scan.schema())
-            .map_err(|error| {
-                plan_datafusion_err!("column '{}': {}", field.name(), error.message())
-            })?;
+        let column = column.cast_to(field.data_type(), scan.schema()).map_err(|error| {
+            plan_datafusion_err!("column '{}': {}", field.name(), error.message())
+        })?;
         columns.push(column.alias(field.name()));
     }
     let view = scan.project(columns)?.build()?;

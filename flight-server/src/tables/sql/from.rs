@@ -28,10 +28,7 @@ impl Binder<'_> {
         let right = self.scope().relations.len();
         self.factor(&mut join.relation)?;
         let constraint = match &mut join.join_operator {
-            Op::AsOf {
-                match_condition,
-                constraint,
-            } => {
+            Op::AsOf { match_condition, constraint } => {
                 self.expressions(match_condition)?;
                 constraint
             }
@@ -42,9 +39,7 @@ impl Binder<'_> {
             _ => return Ok(()),
         };
         let relations = &self.scope().relations;
-        let lefts: Names = column_names(&relations[left..right])
-            .map(Into::into)
-            .collect();
+        let lefts: Names = column_names(&relations[left..right]).map(Into::into).collect();
         let rights: Names = column_names(&relations[right..]).map(Into::into).collect();
         let mut renames = Vec::new();
         match constraint {
@@ -85,12 +80,7 @@ impl Binder<'_> {
     pub fn factor(&mut self, factor: &mut TableFactor) -> Result<()> {
         let (mut qualifier, mut columns) = (Vec::new(), Names::new());
         let alias = match factor {
-            TableFactor::Table {
-                name,
-                alias,
-                args: None,
-                ..
-            } => {
+            TableFactor::Table { name, alias, args: None, .. } => {
                 (qualifier, columns) = self.table(name, alias)?;
                 alias
             }
@@ -104,18 +94,11 @@ impl Binder<'_> {
                 columns.push("value".to_owned());
                 alias
             }
-            TableFactor::UNNEST {
-                alias, array_exprs, ..
-            } => {
+            TableFactor::UNNEST { alias, array_exprs, .. } => {
                 self.expressions(array_exprs)?;
                 alias
             }
-            TableFactor::Derived {
-                lateral,
-                subquery,
-                alias,
-                ..
-            } => {
+            TableFactor::Derived { lateral, subquery, alias, .. } => {
                 let unseen = (!*lateral).then(|| std::mem::take(self.scope()));
                 columns = self.query(subquery)?;
                 if let Some(unseen) = unseen {
@@ -123,10 +106,7 @@ impl Binder<'_> {
                 }
                 alias
             }
-            TableFactor::NestedJoin {
-                table_with_joins,
-                alias,
-            } => {
+            TableFactor::NestedJoin { table_with_joins, alias } => {
                 let first = self.scope().relations.len();
                 self.joined(table_with_joins)?;
                 if alias.is_none() {
@@ -169,11 +149,7 @@ impl Binder<'_> {
             Found::Table(reference) => reference,
             Found::Path(path) => {
                 let short = name_of(&path);
-                let mut taken = self
-                    .scope()
-                    .relations
-                    .iter()
-                    .flat_map(|r| r.qualifier.last());
+                let mut taken = self.scope().relations.iter().flat_map(|r| r.qualifier.last());
                 if !taken.any(|name| same(name, &short)) {
                     alias.get_or_insert_with(|| table_alias(Ident::with_quote('"', short)));
                 }

@@ -188,10 +188,7 @@ fn reword(error: DataFusionError, doubts: &[ast::Ident]) -> DataFusionError {
         return error;
     };
     match cause.as_ref() {
-        SchemaError::FieldNotFound {
-            field,
-            valid_fields,
-        } => {
+        SchemaError::FieldNotFound { field, valid_fields } => {
             let written = doubts.iter().find(|ident| same(&ident.value, &field.name));
             let name = written.map_or(&field.name, |ident| &ident.value);
             let shown = match &field.relation {

@@ -29,10 +29,7 @@ pub(super) struct StructFields {
 
 impl StructFields {
     pub fn new(others: &[Arc<dyn ExprPlanner>]) -> Self {
-        Self {
-            others: others.to_vec(),
-            error: Mutex::default(),
-        }
+        Self { others: others.to_vec(), error: Mutex::default() }
     }
 
     /// Respells `name` if `parent` is a struct, and returns its type. A map's keys are data.
@@ -63,9 +60,8 @@ impl ExprPlanner for StructFields {
         mut access: RawFieldAccessExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawFieldAccessExpr>> {
-        if let GetFieldAccess::NamedStructField {
-            name: ScalarValue::Utf8(Some(name)),
-        } = &mut access.field_access
+        if let GetFieldAccess::NamedStructField { name: ScalarValue::Utf8(Some(name)) } =
+            &mut access.field_access
             && let Ok(parent) = access.expr.get_type(schema)
         {
             self.field(&parent, name)?;
@@ -122,18 +118,16 @@ impl RelationPlanner for Renamer {
         context: &mut dyn RelationPlannerContext,
     ) -> Result<RelationPlanning> {
         let (input, names) = match relation {
-            TableFactor::NestedJoin {
-                table_with_joins,
-                alias: Some(alias),
-            } if alias.name.quote_style == Some(MARK) => {
+            TableFactor::NestedJoin { table_with_joins, alias: Some(alias) }
+                if alias.name.quote_style == Some(MARK) =>
+            {
                 (context.plan(table_with_joins.relation)?, alias.columns)
             }
             other => return Ok(RelationPlanning::Original(Box::new(other))),
         };
         let pairs = names.as_chunks().0.iter();
-        let renames: HashMap<_, _> = pairs
-            .map(|[old, new]| (&old.name.value, &new.name.value))
-            .collect();
+        let renames: HashMap<_, _> =
+            pairs.map(|[old, new]| (&old.name.value, &new.name.value)).collect();
         let columns = input.schema().columns().into_iter();
         let columns = columns.map(|column| match renames.get(&column.name) {
             Some(new) => Expr::Column(column.clone()).alias_qualified(column.relation, *new),

@@ -36,12 +36,7 @@ impl<'a> Provider<'a> {
         expr_planners.extend_from_slice(state.expr_planners());
         let mut relation_planners = vec![Arc::new(Renamer) as _];
         relation_planners.extend_from_slice(state.relation_planners());
-        Self {
-            catalog,
-            struct_fields,
-            expr_planners,
-            relation_planners,
-        }
+        Self { catalog, struct_fields, expr_planners, relation_planners }
     }
 
     /// The struct field that could not be resolved, and why.
@@ -75,9 +70,7 @@ impl ContextProvider for Provider<'_> {
     }
 
     fn create_cte_work_table(&self, name: &str, schema: SchemaRef) -> Result<Arc<dyn TableSource>> {
-        Ok(provider_as_source(Arc::new(CteWorkTable::new(
-            name, schema,
-        ))))
+        Ok(provider_as_source(Arc::new(CteWorkTable::new(name, schema))))
     }
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
@@ -93,11 +86,7 @@ impl ContextProvider for Provider<'_> {
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
-        self.catalog
-            .state
-            .higher_order_functions()
-            .get(name)
-            .cloned()
+        self.catalog.state.higher_order_functions().get(name).cloned()
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
@@ -117,12 +106,7 @@ impl ContextProvider for Provider<'_> {
     }
 
     fn udf_names(&self) -> Vec<String> {
-        self.catalog
-            .state
-            .scalar_functions()
-            .keys()
-            .cloned()
-            .collect()
+        self.catalog.state.scalar_functions().keys().cloned().collect()
     }
 
     fn higher_order_function_names(&self) -> Vec<String> {
@@ -131,20 +115,10 @@ impl ContextProvider for Provider<'_> {
     }
 
     fn udaf_names(&self) -> Vec<String> {
-        self.catalog
-            .state
-            .aggregate_functions()
-            .keys()
-            .cloned()
-            .collect()
+        self.catalog.state.aggregate_functions().keys().cloned().collect()
     }
 
     fn udwf_names(&self) -> Vec<String> {
-        self.catalog
-            .state
-            .window_functions()
-            .keys()
-            .cloned()
-            .collect()
+        self.catalog.state.window_functions().keys().cloned().collect()
     }
 }

@@ -65,12 +65,7 @@ impl Binder<'_> {
                 names
             }
             SetExpr::Query(query) => self.query(query),
-            SetExpr::SetOperation {
-                left,
-                right,
-                set_quantifier,
-                ..
-            } => {
+            SetExpr::SetOperation { left, right, set_quantifier, .. } => {
                 use SetQuantifier::{AllByName, ByName, DistinctByName};
                 let (mut names, others) = (self.set_expr(left)?, self.set_expr(right)?);
                 if let ByName | AllByName | DistinctByName = set_quantifier {
@@ -162,9 +157,7 @@ impl Binder<'_> {
                     names.push(alias.value.clone());
                 }
                 SelectItem::Wildcard(options) => {
-                    let all = column_names(&self.scope().relations)
-                        .map(Into::into)
-                        .collect();
+                    let all = column_names(&self.scope().relations).map(Into::into).collect();
                     names.extend(self.wildcard(all, options)?);
                 }
                 SelectItem::QualifiedWildcard(
@@ -213,9 +206,7 @@ impl Binder<'_> {
         for relation in &mut scope.relations {
             relation.columns.retain(|column| names.contains(column));
         }
-        scope
-            .relations
-            .push(Relation::new(Vec::new(), names.clone()));
+        scope.relations.push(Relation::new(Vec::new(), names.clone()));
         scope.outputs.clear();
         match operator {
             PipeOperator::Select { exprs } => *names = self.items(exprs)?,
@@ -226,9 +217,7 @@ impl Binder<'_> {
             }
             PipeOperator::Join(join) => {
                 self.join(0, join)?;
-                *names = column_names(&self.scope().relations)
-                    .map(Into::into)
-                    .collect();
+                *names = column_names(&self.scope().relations).map(Into::into).collect();
             }
             other => self.expressions(other)?,
         }

@@ -43,9 +43,7 @@ impl Binder<'_> {
                     }
                 }
             }
-            Statement::ExplainTable {
-                table_name: name, ..
-            }
+            Statement::ExplainTable { table_name: name, .. }
             | Statement::ShowCreate { obj_name: name, .. } => drop(self.existing_table(name)?),
             Statement::ShowColumns { show_options, .. } => {
                 let table = show_options.show_in.as_mut();

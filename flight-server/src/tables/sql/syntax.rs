@@ -11,12 +11,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
 pub(super) fn table_alias(name: Ident) -> TableAlias {
-    TableAlias {
-        explicit: true,
-        name,
-        columns: Vec::new(),
-        at: None,
-    }
+    TableAlias { explicit: true, name, columns: Vec::new(), at: None }
 }
 
 pub(super) fn table_factor(name: ObjectName) -> TableFactor {

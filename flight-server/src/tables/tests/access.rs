@@ -10,13 +10,9 @@ const NO_WRITE: &str = "!writing to '...is not allowed";
 
 async fn server() -> Lake {
     let mut lake = Lake::new();
-    for name in [
-        "open/a.parquet",
-        "opener/a.parquet",
-        "private/a.parquet",
-        "some/a.parquet",
-        "some/b.parq",
-    ] {
+    for name in
+        ["open/a.parquet", "opener/a.parquet", "private/a.parquet", "some/a.parquet", "some/b.parq"]
+    {
         lake.put(name, "SELECT 1 AS n").await;
     }
     lake.access = Access::restricted();
@@ -39,25 +35,13 @@ async fn reads_stay_inside() {
         ("SELECT n FROM '$/opener'", NO_READ),
         ("SELECT n FROM '$/open/../private'", NO_READ),
         ("SELECT n FROM '$/*/a.parquet'", NO_READ),
-        (
-            "SELECT n FROM '$/open/*/../../private'",
-            "!cannot follow a wildcard",
-        ),
+        ("SELECT n FROM '$/open/*/../../private'", "!cannot follow a wildcard"),
         ("SELECT n FROM '$/open/%2e%2e/private'", "!does not exist"),
         ("SELECT n FROM 'file://$/open/%2e%2e%2fprivate'", NO_READ),
         ("DESCRIBE '$/private'", NO_READ),
-        (
-            "PREPARE p AS SELECT * FROM read_parquet('$/private')",
-            NO_READ,
-        ),
-        (
-            "CREATE VIEW v AS SELECT (SELECT n FROM '$/private')",
-            NO_READ,
-        ),
-        (
-            "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '$/private'",
-            NO_READ,
-        ),
+        ("PREPARE p AS SELECT * FROM read_parquet('$/private')", NO_READ),
+        ("CREATE VIEW v AS SELECT (SELECT n FROM '$/private')", NO_READ),
+        ("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '$/private'", NO_READ),
         (
             "EXPLAIN ANALYZE CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '$/private'",
             "!cannot be explained",
@@ -107,19 +91,10 @@ async fn writes_stay_inside() {
             "COPY (SELECT 1 AS k, 2) TO '$/out/t/' PARTITIONED BY (k) OPTIONS (overwrite true)",
             "!holds a link",
         ),
-        (
-            "EXPLAIN ANALYZE COPY (SELECT 1) TO '$/private/new/'",
-            NO_WRITE,
-        ),
+        ("EXPLAIN ANALYZE COPY (SELECT 1) TO '$/private/new/'", NO_WRITE),
         ("INSERT INTO '$/open' VALUES (2)", "!is a path"),
-        (
-            "SET Datafusion.Runtime.temp_directory = '$/private'",
-            "!not allowed",
-        ),
-        (
-            "COPY (SELECT '../../private' AS k, 2) TO '$/out/p/' PARTITIONED BY (k)",
-            "1",
-        ),
+        ("SET Datafusion.Runtime.temp_directory = '$/private'", "!not allowed"),
+        ("COPY (SELECT '../../private' AS k, 2) TO '$/out/p/' PARTITIONED BY (k)", "1"),
     ])
     .await;
     assert_eq!(lake.files("private"), ["private/a.parquet"]);

@@ -27,25 +27,13 @@ async fn a_target_with_files_needs_overwrite() {
     let lake = Lake::new();
     lake.put_bytes("papers/thesis.tex", "years of work");
     lake.check(&[
-        (
-            "COPY (SELECT 1 AS n, 1 AS k) TO '$/t/' PARTITIONED BY (k)",
-            "1",
-        ),
-        (
-            "COPY (SELECT 2 AS n) TO '$/t/'",
-            "!already holds files...overwrite true",
-        ),
-        (
-            "COPY (SELECT n + 1 AS n FROM '$/t') TO '$/t/' OPTIONS (overwrite true)",
-            "1",
-        ),
+        ("COPY (SELECT 1 AS n, 1 AS k) TO '$/t/' PARTITIONED BY (k)", "1"),
+        ("COPY (SELECT 2 AS n) TO '$/t/'", "!already holds files...overwrite true"),
+        ("COPY (SELECT n + 1 AS n FROM '$/t') TO '$/t/' OPTIONS (overwrite true)", "1"),
         ("SELECT * FROM '$/t'", "n|2"),
         ("COPY (SELECT 1 AS n) TO '$/f.parquet'", "1"),
         ("COPY (SELECT 2 AS n) TO '$/f.parquet'", "!already exists"),
-        (
-            "COPY (SELECT 3 AS n) TO '$/f.parquet' OPTIONS (OVERWRITE TRUE)",
-            "1",
-        ),
+        ("COPY (SELECT 3 AS n) TO '$/f.parquet' OPTIONS (OVERWRITE TRUE)", "1"),
         ("SELECT * FROM '$/f.parquet'", "n|3"),
         (
             "COPY (SELECT 1) TO '$/papers/' OPTIONS (overwrite true)",
@@ -62,42 +50,15 @@ async fn bad_requests_write_nothing() {
     let lake = Lake::new();
     lake.check(&[
         ("COPY (SELECT 1) TO '$/o/x.csv'", "!writes Parquet"),
-        (
-            "COPY (SELECT 1) TO '$/o/' STORED AS JSON",
-            "!writes Parquet",
-        ),
-        (
-            "COPY (SELECT 1) TO '$/o/' OPTIONS (overwite true)",
-            "!Did you mean 'overwrite'?",
-        ),
-        (
-            "COPY (SELECT 1) TO '$/o/' OPTIONS (compression rar)",
-            "!rar",
-        ),
-        (
-            "COPY (SELECT 1) TO '$/o/' OPTIONS (compression lzo)",
-            "!lzo",
-        ),
-        (
-            "COPY (SELECT 1) TO '$/o/' OPTIONS (row_group_size 0)",
-            "!above 0",
-        ),
-        (
-            "COPY (SELECT 1 AS k) TO '$/o/' PARTITIONED BY (k)",
-            "!at least one column",
-        ),
-        (
-            "COPY (SELECT 1 AS day, 2) TO '$/o/' PARTITIONED BY (dya)",
-            "!Did you mean 'day'?",
-        ),
-        (
-            "COPY (SELECT * FROM range(1) a, range(1) b) TO '$/o/'",
-            "!two columns named 'value'",
-        ),
-        (
-            "COPY (SELECT 1 / (50000 - value) FROM range(60000)) TO '$/o/'",
-            "!Divide by zero",
-        ),
+        ("COPY (SELECT 1) TO '$/o/' STORED AS JSON", "!writes Parquet"),
+        ("COPY (SELECT 1) TO '$/o/' OPTIONS (overwite true)", "!Did you mean 'overwrite'?"),
+        ("COPY (SELECT 1) TO '$/o/' OPTIONS (compression rar)", "!rar"),
+        ("COPY (SELECT 1) TO '$/o/' OPTIONS (compression lzo)", "!lzo"),
+        ("COPY (SELECT 1) TO '$/o/' OPTIONS (row_group_size 0)", "!above 0"),
+        ("COPY (SELECT 1 AS k) TO '$/o/' PARTITIONED BY (k)", "!at least one column"),
+        ("COPY (SELECT 1 AS day, 2) TO '$/o/' PARTITIONED BY (dya)", "!Did you mean 'day'?"),
+        ("COPY (SELECT * FROM range(1) a, range(1) b) TO '$/o/'", "!two columns named 'value'"),
+        ("COPY (SELECT 1 / (50000 - value) FROM range(60000)) TO '$/o/'", "!Divide by zero"),
     ])
     .await;
     assert!(!lake.path("o").exists());
@@ -119,11 +80,7 @@ async fn nothing_shows_before_the_commit_and_a_failed_commit_keeps_the_old_table
     };
     let mut files = Vec::new();
     for writer in 0..2 {
-        files.extend(
-            write(&spec, writer, state.task_ctx(), rows().await)
-                .await
-                .unwrap(),
-        );
+        files.extend(write(&spec, writer, state.task_ctx(), rows().await).await.unwrap());
     }
     let input = rows().await;
     let (schema, endless) = (input.schema(), input.chain(futures::stream::pending()));
@@ -145,10 +102,7 @@ async fn a_commit_that_was_cut_off_does_not_read_as_a_table() {
     lake.put_bytes(&format!("t/{}", listing::COMMIT_MARKER), "");
     lake.check(&[
         ("SELECT n FROM '$/t/*.parquet'", "!is incomplete"),
-        (
-            "COPY (SELECT 1 AS n) TO '$/t/' OPTIONS (overwrite true)",
-            "1",
-        ),
+        ("COPY (SELECT 1 AS n) TO '$/t/' OPTIONS (overwrite true)", "1"),
         ("SELECT n FROM '$/t'", "n|1"),
     ])
     .await;

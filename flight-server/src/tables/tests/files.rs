@@ -8,26 +8,14 @@ use super::*;
 #[tokio::test]
 async fn folders_and_globs_find_every_data_file_and_no_other() {
     let lake = Lake::new();
-    let data = [
-        "a.PARQUET",
-        "b.parq",
-        "_c.parquet",
-        "part-0",
-        "x y/д 100%#.parquet",
-        "x y/z/[1].parquet",
-    ];
+    let data =
+        ["a.PARQUET", "b.parq", "_c.parquet", "part-0", "x y/д 100%#.parquet", "x y/z/[1].parquet"];
     for (n, name) in data.iter().enumerate() {
-        lake.put(&format!("t/{name}"), &format!("SELECT {n} AS n"))
-            .await;
+        lake.put(&format!("t/{name}"), &format!("SELECT {n} AS n")).await;
     }
-    for name in [
-        "_SUCCESS",
-        ".a.crc",
-        "a.crc",
-        "README.md",
-        "_temporary/0/p.parquet",
-        ".h/p.parquet",
-    ] {
+    for name in
+        ["_SUCCESS", ".a.crc", "a.crc", "README.md", "_temporary/0/p.parquet", ".h/p.parquet"]
+    {
         lake.put_bytes(&format!("t/{name}"), "junk");
     }
     lake.check(&[
@@ -37,14 +25,8 @@ async fn folders_and_globs_find_every_data_file_and_no_other() {
         ("SELECT n FROM '$/t/{a,b}.*' ORDER BY n", "n|0|1"),
         ("SELECT n FROM read_parquet('$/t/x y/z/[1].parquet')", "n|5"),
         ("SELECT n FROM \"$/t/x y/../b.parq\"", "n|1"),
-        (
-            "SELECT n FROM '$/t/*.nothing'",
-            "!no files match '$/t/*.nothing'",
-        ),
-        (
-            "SELECT n FROM '$/gone.parquet'",
-            "!'$/gone.parquet' does not exist",
-        ),
+        ("SELECT n FROM '$/t/*.nothing'", "!no files match '$/t/*.nothing'"),
+        ("SELECT n FROM '$/gone.parquet'", "!'$/gone.parquet' does not exist"),
         ("SELECT n FROM 'gs://bucket/t'", "!not gs://"),
         (
             "SELECT count(*) AS n FROM information_schema.tables WHERE table_schema = 'public'",
@@ -57,8 +39,7 @@ async fn folders_and_globs_find_every_data_file_and_no_other() {
 #[tokio::test]
 async fn bad_files_are_named() {
     let lake = Lake::new();
-    lake.put("good.parquet", "SELECT value AS n FROM range(5000)")
-        .await;
+    lake.put("good.parquet", "SELECT value AS n FROM range(5000)").await;
     let mut bytes = fs::read(lake.path("good.parquet")).unwrap();
     lake.put_bytes("cut/a.parquet", &bytes[..bytes.len() / 2]);
     lake.put_bytes("empty/a.parquet", "");
@@ -69,39 +50,21 @@ async fn bad_files_are_named() {
     bytes[4..200].fill(0xff);
     lake.put_bytes("pages/b.parquet", &bytes);
     lake.check(&[
-        (
-            "SELECT * FROM '$/cut'",
-            "!'$/cut/a.parquet' is cut off or damaged",
-        ),
+        ("SELECT * FROM '$/cut'", "!'$/cut/a.parquet' is cut off or damaged"),
         ("SELECT * FROM '$/empty'", "!'$/empty/a.parquet' is empty"),
-        (
-            "SELECT * FROM '$/text'",
-            "!'$/text/a.parquet' is not a Parquet file",
-        ),
-        (
-            "SELECT * FROM '$/mixed'",
-            "!'$/mixed/b.csv' is CSV, and flightx reads Parquet",
-        ),
+        ("SELECT * FROM '$/text'", "!'$/text/a.parquet' is not a Parquet file"),
+        ("SELECT * FROM '$/mixed'", "!'$/mixed/b.csv' is CSV, and flightx reads Parquet"),
         ("SELECT * FROM 'x.json.gz'", "!flightx reads Parquet"),
         ("SELECT * FROM read_csv_auto('x')", "!flightx reads Parquet"),
-        (
-            "CREATE EXTERNAL TABLE t STORED AS CSV LOCATION '$/mixed'",
-            "!flightx reads Parquet",
-        ),
-        (
-            "SELECT sum(n) FROM '$/pages'",
-            "!cannot read '$/pages/b.parquet'",
-        ),
+        ("CREATE EXTERNAL TABLE t STORED AS CSV LOCATION '$/mixed'", "!flightx reads Parquet"),
+        ("SELECT sum(n) FROM '$/pages'", "!cannot read '$/pages/b.parquet'"),
     ])
     .await;
 
     let plan = lake.physical("SELECT n FROM '$/good.parquet'").await;
     fs::remove_file(lake.path("good.parquet")).unwrap();
     let error = collect(plan, lake.context.task_ctx()).await.unwrap_err();
-    assert!(
-        error.to_string().contains(&lake.location("good.parquet")),
-        "{error}"
-    );
+    assert!(error.to_string().contains(&lake.location("good.parquet")), "{error}");
 }
 
 #[tokio::test]
@@ -112,11 +75,8 @@ async fn files_are_united_by_name() {
         r#"SELECT 1::INT AS n, 'x' AS s, 1.5::DECIMAL(4,1) AS "Fee", {'a': 1::INT} AS o"#,
     )
     .await;
-    lake.put(
-        "t/b",
-        "SELECT 100.25::DECIMAL(6,2) AS fee, {'b': 'y', 'a': 2} AS o, 5000000000 AS n",
-    )
-    .await;
+    lake.put("t/b", "SELECT 100.25::DECIMAL(6,2) AS fee, {'b': 'y', 'a': 2} AS o, 5000000000 AS n")
+        .await;
     lake.put(
         "t/c",
         "SELECT NULL AS s, -3::TINYINT AS n, arrow_cast('k', 'Dictionary(Int8, Utf8)') AS d",
@@ -140,21 +100,16 @@ async fn files_are_united_by_name() {
 #[tokio::test]
 async fn nan_is_not_hidden_by_statistics() {
     let lake = Lake::new();
-    lake.put("t", "SELECT * FROM (VALUES (1.0), ('NaN'::DOUBLE)) t(x)")
-        .await;
-    lake.check(&[("SELECT x FROM '$/t' ORDER BY x", "x|1.0|NaN")])
-        .await;
+    lake.put("t", "SELECT * FROM (VALUES (1.0), ('NaN'::DOUBLE)) t(x)").await;
+    lake.check(&[("SELECT x FROM '$/t' ORDER BY x", "x|1.0|NaN")]).await;
 }
 
 #[tokio::test]
 async fn hive_folders_are_typed_columns_that_prune() {
     let lake = Lake::new();
-    lake.put("t/Day=2026-01-01/k=7/zip=007/a", "SELECT 1 AS n")
-        .await;
-    lake.put("t/Day=2026-01-02/k=-1/zip=a%2Fb c/a", "SELECT 2 AS n")
-        .await;
-    lake.put("t/Day=__HIVE_DEFAULT_PARTITION__/k=7/a", "SELECT 3 AS n")
-        .await;
+    lake.put("t/Day=2026-01-01/k=7/zip=007/a", "SELECT 1 AS n").await;
+    lake.put("t/Day=2026-01-02/k=-1/zip=a%2Fb c/a", "SELECT 2 AS n").await;
+    lake.put("t/Day=__HIVE_DEFAULT_PARTITION__/k=7/a", "SELECT 3 AS n").await;
     lake.put("both/k=1/a", "SELECT 1::INT AS k, 1 AS n").await;
     lake.put("both/k=2/a", "SELECT 2 AS n").await;
     lake.put("both/loose", "SELECT 3::INT AS k, 3 AS n").await;
@@ -163,36 +118,22 @@ async fn hive_folders_are_typed_columns_that_prune() {
             "SELECT * FROM '$/t' ORDER BY n",
             "n,Day,k,zip|1,2026-01-01,7,007|2,2026-01-02,-1,a/b c|3,NULL,7,NULL",
         ),
-        (
-            "SELECT arrow_typeof(day) a, arrow_typeof(k) b FROM '$/t' LIMIT 1",
-            "a,b|Date32,Int64",
-        ),
-        (
-            "SELECT count(day) a, max(day) b, min(k) c FROM '$/t'",
-            "a,b,c|2,2026-01-02,-1",
-        ),
+        ("SELECT arrow_typeof(day) a, arrow_typeof(k) b FROM '$/t' LIMIT 1", "a,b|Date32,Int64"),
+        ("SELECT count(day) a, max(day) b, min(k) c FROM '$/t'", "a,b,c|2,2026-01-02,-1"),
         ("SELECT n FROM '$/t' WHERE day IS NULL", "n|3"),
         ("SELECT n FROM '$/t' WHERE k = 0", "n"),
-        (
-            "SELECT k, n FROM '$/both' WHERE k > 0 ORDER BY n",
-            "k,n|1,1|2,2|3,3",
-        ),
+        ("SELECT k, n FROM '$/both' WHERE k > 0 ORDER BY n", "k,n|1,1|2,2|3,3"),
         ("SELECT * FROM '$/both/k=*' ORDER BY n", "k,n|1,1|2,2"),
         (
             "CREATE EXTERNAL TABLE Typed STORED AS PARQUET PARTITIONED BY (k TEXT) LOCATION '$/t'",
             "",
         ),
-        (
-            "SELECT n, arrow_typeof(k) AS t FROM typed WHERE k = '-1'",
-            "n,t|2,Utf8View",
-        ),
+        ("SELECT n, arrow_typeof(k) AS t FROM typed WHERE k = '-1'", "n,t|2,Utf8View"),
     ])
     .await;
 
     lake.table("T", "t").await;
-    let plan = lake
-        .physical("SELECT n FROM t WHERE day > '2026-01-01' AND n > 0")
-        .await;
+    let plan = lake.physical("SELECT n FROM t WHERE day > '2026-01-01' AND n > 0").await;
     let [config] = &scans(&plan)[..] else {
         panic!("expected one scan");
     };
@@ -201,10 +142,7 @@ async fn hive_folders_are_typed_columns_that_prune() {
     assert_eq!(files[0].table_reference, Some(TableReference::bare("T")));
     let statistics = files[0].statistics.as_ref().unwrap();
     assert_eq!(statistics.num_rows, Exact(1));
-    assert_eq!(
-        statistics.column_statistics[0].max_value,
-        Exact(ScalarValue::from(2_i64))
-    );
+    assert_eq!(statistics.column_statistics[0].max_value, Exact(ScalarValue::from(2_i64)));
 }
 
 #[tokio::test]
@@ -222,8 +160,7 @@ async fn a_table_follows_its_files_and_a_view_keeps_its_columns() {
     lake.put("t/b", "SELECT 9 AS n").await;
     lake.check(&[("SELECT max(n) AS n FROM v", "n|9")]).await;
     fs::remove_file(lake.path("t/b")).unwrap();
-    lake.check(&[("SELECT n, arrow_typeof(n) AS t FROM v", "n,t|2,Int64")])
-        .await;
+    lake.check(&[("SELECT n, arrow_typeof(n) AS t FROM v", "n,t|2,Int64")]).await;
     lake.put("t/a", "SELECT 0.5 AS n").await;
     lake.check(&[
         ("SELECT * FROM t", "n|0.5"),

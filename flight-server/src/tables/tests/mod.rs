@@ -22,6 +22,7 @@ use datafusion::physical_plan::{ExecutionPlan, collect, execute_stream};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::DFParser;
 use datafusion_proto::bytes::{physical_plan_from_bytes, physical_plan_to_bytes};
+use flightx_planner::task::naming_files;
 use tempfile::TempDir;
 
 use super::*;
@@ -41,11 +42,7 @@ fn session() -> SessionContext {
 
 impl Lake {
     fn new() -> Self {
-        Self {
-            folder: TempDir::new().unwrap(),
-            context: session(),
-            access: Access::unrestricted(),
-        }
+        Self { folder: TempDir::new().unwrap(), context: session(), access: Access::unrestricted() }
     }
 
     fn path(&self, relative: &str) -> PathBuf {
@@ -69,9 +66,7 @@ impl Lake {
         let batches = frame.collect().await.unwrap();
         let schema = batches.first().map_or(schema, RecordBatch::schema);
         let mut writer = ArrowWriter::try_new(Vec::new(), schema, None).unwrap();
-        batches
-            .iter()
-            .for_each(|batch| writer.write(batch).unwrap());
+        batches.iter().for_each(|batch| writer.write(batch).unwrap());
         self.put_bytes(relative, writer.into_inner().unwrap());
     }
 
@@ -123,23 +118,13 @@ impl Lake {
         };
         let frame = self.context.execute_logical_plan(logical).await?;
         let mut plan = state.create_physical_plan(frame.logical_plan()).await?;
-        let names = plan
-            .schema()
-            .fields()
-            .iter()
-            .map(|f| f.name().clone())
-            .collect::<Vec<_>>();
+        let names = plan.schema().fields().iter().map(|f| f.name().clone()).collect::<Vec<_>>();
         let mut context = state.task_ctx();
         if !scans(&plan).is_empty() && !sql.contains("RECURSIVE") {
             context = session().task_ctx();
             plan = physical_plan_from_bytes(&physical_plan_to_bytes(plan)?, &context)?;
         }
-        let plan = plan.transform_up(|node| {
-            Ok(match scan(&node) {
-                Some(config) => Transformed::yes(scan_naming_files(config) as _),
-                None => Transformed::no(node),
-            })
-        })?;
+        let plan = plan.transform_up(|node| Ok(Transformed::yes(naming_files(&node))))?;
         let mut lines = vec![names.join(",")];
         for batch in collect(plan.data, context).await? {
             let options = FormatOptions::new().with_null("NULL");

@@ -81,15 +81,9 @@ async fn struct_fields_match_too() {
                 "SELECT place.city AS c, T.PLACE.geo.LAT AS l FROM trips t WHERE fare = 10",
                 "c,l|Oslo,59",
             ),
-            (
-                "SELECT place['CITY'] AS c FROM trips WHERE fare = 10",
-                "c|Oslo",
-            ),
+            ("SELECT place['CITY'] AS c FROM trips WHERE fare = 10", "c|Oslo"),
             ("SELECT O.items[1].price AS p FROM odd o", "p|4"),
-            (
-                "SELECT i.PRICE AS p FROM (SELECT unnest(items) AS I FROM odd)",
-                "p|4",
-            ),
+            ("SELECT i.PRICE AS p FROM (SELECT unnest(items) AS I FROM odd)", "p|4"),
             ("SELECT map {'a': 1, 'A': 2}['A'] AS v", "v|2"),
             (
                 "SELECT place.citty FROM trips",
@@ -109,30 +103,18 @@ async fn mistakes_get_a_suggestion_and_a_position() {
                 "SELECT Id FROM odd",
                 "!'Id' is ambiguous: it matches both 'id' and 'ID' at Line: 1, Column: 8",
             ),
-            (
-                "SELECT fare FROM trips a, trips b",
-                "!ambiguous... at Line: 1, Column: 8",
-            ),
+            ("SELECT fare FROM trips a, trips b", "!ambiguous... at Line: 1, Column: 8"),
             (
                 "SELECT 1,\n Faer FROM trips",
                 "!column 'Faer' not found. Did you mean 'Fare'? at Line: 2, Column: 2",
             ),
-            (
-                "SELECT 1 FROM trips WHERE zzz > 1",
-                "!column 'zzz' not found at Line: 1, Column: 27",
-            ),
-            (
-                "SELECT x.fare FROM trips t",
-                "!column 'x.fare' not found. Did you mean 't.Fare'?",
-            ),
+            ("SELECT 1 FROM trips WHERE zzz > 1", "!column 'zzz' not found at Line: 1, Column: 27"),
+            ("SELECT x.fare FROM trips t", "!column 'x.fare' not found. Did you mean 't.Fare'?"),
             (
                 "SELECT * FROM trip",
                 "!table 'trip' not found. Did you mean 'Trips'? at Line: 1, Column: 15",
             ),
-            (
-                "SELECT * FROM publik.trips",
-                "!schema 'publik' not found. Did you mean 'public'?",
-            ),
+            ("SELECT * FROM publik.trips", "!schema 'publik' not found. Did you mean 'public'?"),
             ("DROP TABLE vendor", "!Did you mean 'vendors'?"),
         ])
         .await;
@@ -155,11 +137,7 @@ async fn statements_find_their_tables() {
         ("DELETE FROM notes WHERE id = 1", "count|1"),
         ("INSERT INTO vendors SELECT * FROM vendors", "!COPY"),
     ]).await;
-    for sql in [
-        "DESCRIBE TRIPS",
-        "SHOW COLUMNS FROM trips",
-        "DESCRIBE '$/Trips.parquet'",
-    ] {
+    for sql in ["DESCRIBE TRIPS", "SHOW COLUMNS FROM trips", "DESCRIBE '$/Trips.parquet'"] {
         assert!(lake.run(sql).await.unwrap().contains("VendorID"), "{sql}");
     }
     assert!(lake.run("SHOW TABLES").await.unwrap().contains("Trips"));

@@ -6,9 +6,7 @@ use super::super::location::Location;
 use super::*;
 
 fn settings(pairs: &[(&str, &str)]) -> Result<[String; 5]> {
-    let env = pairs
-        .iter()
-        .map(|&(name, value)| (name.into(), value.into()));
+    let env = pairs.iter().map(|&(name, value)| (name.into(), value.into()));
     let builder = aws::builder("bucket", &env.collect())?;
     let keys = [AccessKeyId, Token, Region, S3Endpoint, SkipSignature];
     Ok(keys.map(|key| builder.get_config_value(&key).unwrap_or_default()))
@@ -34,15 +32,8 @@ fn variables_win_over_the_profile() {
     let home = lake.location("");
     let mut env = vec![("HOME", home.as_str()), ("AWS_PROFILE", "lab")];
     let endpoint = "http://127.0.0.1:9000";
-    assert_eq!(
-        settings(&env).unwrap(),
-        ["lab", "t=", "eu-west-1", endpoint, "false"]
-    );
-    env.extend([
-        ("AWS_ACCESS_KEY_ID", "own"),
-        ("AWS_SECRET_ACCESS_KEY", "s"),
-        ("AWS_REGION", "r"),
-    ]);
+    assert_eq!(settings(&env).unwrap(), ["lab", "t=", "eu-west-1", endpoint, "false"]);
+    env.extend([("AWS_ACCESS_KEY_ID", "own"), ("AWS_SECRET_ACCESS_KEY", "s"), ("AWS_REGION", "r")]);
     assert_eq!(settings(&env).unwrap(), ["own", "", "r", endpoint, "false"]);
     for (profile, cause) in [("sso", "sso_session"), ("gone", "not found")] {
         let error = settings(&[("HOME", &home), ("AWS_PROFILE", profile)]).unwrap_err();
@@ -54,10 +45,7 @@ fn variables_win_over_the_profile() {
 fn messages_hold_no_credentials() {
     let reply = "403 Forbidden: <?xml version=\"1.0\"?><Error><Code>SignatureDoesNotMatch</Code>\
                  <AWSAccessKeyId>secret</AWSAccessKeyId></Error>";
-    assert_eq!(
-        stores::scrub(&reply),
-        "403 Forbidden: SignatureDoesNotMatch"
-    );
+    assert_eq!(stores::scrub(&reply), "403 Forbidden: SignatureDoesNotMatch");
     let errors = [
         Location::parse("s3://key:secret@bucket/t").unwrap_err(),
         Location::parse("https://key:secret@host/t").unwrap_err(),
@@ -72,11 +60,7 @@ fn messages_hold_no_credentials() {
 fn a_grant_covers_whole_names_in_one_bucket() {
     let mut access = Access::restricted();
     access.allow_read("s3://bucket/lake").unwrap();
-    let may_read = |url| {
-        Location::parse(url)
-            .and_then(|url| access.check_read(&url))
-            .is_ok()
-    };
+    let may_read = |url| Location::parse(url).and_then(|url| access.check_read(&url)).is_ok();
     assert!(may_read("s3://bucket/lake/day=1/*.parquet"));
     let outside = [
         "s3://bucket/lakes",

@@ -8,7 +8,7 @@ use std::fmt::{self, Formatter};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use arrow::error::ArrowError;
+use datafusion::arrow::error::ArrowError;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, Statistics, exec_datafusion_err};
@@ -26,15 +26,22 @@ use datafusion::physical_plan::DisplayFormatType;
 use datafusion::physical_plan::execution_plan::SchedulingType;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use flightx_exchange::internal::panic_text;
 use futures::StreamExt;
 use parking_lot::Mutex;
 
-/// Like `DataSourceExec::from_data_source`, for a scan whose errors name the file.
+use crate::Plan;
+
+/// `plan`, with errors that name the file if it is a scan.
 ///
-/// This is a worker's last step before running a scan, after setting its reader factory: the
-/// result can be neither serialised nor taken for a `FileScanConfig`.
-pub(crate) fn scan_naming_files(config: FileScanConfig) -> Arc<DataSourceExec> {
-    DataSourceExec::from_data_source(Blaming(config))
+/// This is the last step before running a scan: the result can be neither serialised nor taken for
+/// a `FileScanConfig`. It shares its metrics with `plan`.
+pub fn naming_files(plan: &Plan) -> Plan {
+    let source = plan.downcast_ref::<DataSourceExec>().map(DataSourceExec::data_source);
+    match source.and_then(|source| source.downcast_ref::<FileScanConfig>()) {
+        Some(config) => DataSourceExec::from_data_source(Blaming(config.clone())),
+        None => Arc::clone(plan),
+    }
 }
 
 #[derive(Debug)]
@@ -107,11 +114,7 @@ impl DataSource for Blaming {
             let cause = match batch {
                 Ok(Err(error)) if is_of_file(&error) => error.strip_backtrace(),
                 Ok(batch) => return batch,
-                Err(panic) => {
-                    let text = panic.downcast_ref::<String>().map(String::as_str);
-                    let text = text.or(panic.downcast_ref::<&str>().copied());
-                    format!("the scan panicked: {}", text.unwrap_or("no message"))
-                }
+                Err(panic) => format!("the scan panicked: {}", panic_text(&*panic)),
             };
             let path = last.path.lock();
             Err(exec_datafusion_err!("cannot read '{store}{path}': {cause}"))

@@ -1,0 +1,199 @@
+//! A Flight SQL client of a flightx server.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow_flight::flight_service_client::FlightServiceClient;
+use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
+use arrow_flight::{Action, FlightData, FlightDescriptor};
+use bytes::Bytes;
+use flightx_exchange::internal::{Decoded, Decoder};
+use flightx_exchange::{MAX_MESSAGE_BYTES, tuned_endpoint};
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt};
+use parking_lot::Mutex;
+use prost::Message;
+use tonic::metadata::MetadataMap;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::front::{COOKIE, Notes};
+use crate::security::{Tls, Token, Trust, authorized};
+use crate::{Error, Result, Security, statement};
+
+/// What the server may send ahead of the reader, outside any buffer's bound.
+const WINDOW_BYTES: u32 = 4 << 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// Longer than between nodes, since a client's link may be slow and its machine may doze.
+const PING_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// One connection and one SQL session, which clones share. It needs a tokio runtime.
+#[derive(Clone, Debug)]
+pub struct Client {
+    service: FlightServiceClient<Channel>,
+    url: Arc<str>,
+    token: Option<Token>,
+    /// Names the session, so that it survives a broken connection.
+    cookie: Arc<Mutex<Option<Token>>>,
+}
+
+/// The result of a statement. It ends only when the server has said that it is whole, and dropping
+/// it before that cancels the query.
+pub struct Rows {
+    schema: SchemaRef,
+    notes: Notes,
+    batches: BoxStream<'static, Result<RecordBatch>>,
+}
+
+impl Client {
+    /// Connects to `grpc://HOST:PORT` or `grpc+tls://HOST:PORT`, with the token and the authority
+    /// of `security`.
+    pub async fn connect(url: &str, security: &Security) -> Result<Self> {
+        Self::over(
+            Tls::load(security)?.endpoint(url, Trust::Authority)?,
+            url,
+            security.token.clone(),
+        )
+        .await
+    }
+
+    pub(crate) async fn over(endpoint: Endpoint, url: &str, token: Option<Token>) -> Result<Self> {
+        let endpoint = tuned_endpoint(endpoint)
+            .initial_stream_window_size(WINDOW_BYTES)
+            .keep_alive_timeout(PING_TIMEOUT);
+        let service = FlightServiceClient::new(endpoint.connect_lazy())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let client = Self { service, url: url.into(), token, cookie: Arc::default() };
+        let silent = |_| Error::unavailable(format!("cannot reach {url}: it does not answer"));
+        tokio::time::timeout(CONNECT_TIMEOUT, client.act("status", "")).await.map_err(silent)??;
+        Ok(client)
+    }
+
+    /// Runs one statement.
+    pub async fn execute(&self, sql: &str) -> Result<Rows> {
+        statement::check_length(sql.len())?;
+        let command = CommandStatementQuery { query: sql.to_owned(), transaction_id: None };
+        let descriptor = FlightDescriptor::new_cmd(command.as_any().encode_to_vec());
+        let mut info =
+            self.answer(self.service.clone().get_flight_info(self.request(descriptor)?).await)?;
+        let notes = serde_json::from_slice(&info.app_metadata).unwrap_or_default();
+        let ticket = info.endpoint.pop().and_then(|endpoint| endpoint.ticket);
+        let schema = Arc::new(info.try_decode_schema()?);
+        let Some(ticket) = ticket else {
+            return Ok(Rows { schema, notes, batches: stream::empty().boxed() });
+        };
+        let messages = self.answer(self.service.clone().do_get(self.request(ticket)?).await)?;
+        let batches =
+            stream::try_unfold((messages, Decoder::default(), Arc::clone(&self.url)), next_batch);
+        Ok(Rows { schema, notes, batches: batches.fuse().boxed() })
+    }
+
+    /// A query's state, plan and statistics: the JSON of `EXPLAIN (ANALYZE, FORMAT JSON)`.
+    pub async fn report(&self, query_id: &str) -> Result<serde_json::Value> {
+        serde_json::from_slice(&self.act("query", query_id).await?)
+            .map_err(|cause| Error::failed(format!("{} sent a garbled report: {cause}", self.url)))
+    }
+
+    /// Stops a query on every node.
+    pub async fn cancel(&self, query_id: &str) -> Result<()> {
+        self.act("kill", query_id).await.map(drop)
+    }
+
+    /// Lets the server forget the session's settings.
+    pub async fn close(&self) -> Result<()> {
+        let has_session = self.cookie.lock().is_some();
+        if has_session { self.act("CloseSession", "").await.map(drop) } else { Ok(()) }
+    }
+
+    async fn act(&self, kind: &str, body: &str) -> Result<Bytes> {
+        let request = self.request(Action::new(kind, body.to_owned()))?;
+        let (mut results, mut body) =
+            (self.answer(self.service.clone().do_action(request).await)?, Bytes::new());
+        while let Some(result) =
+            results.message().await.map_err(|status| Error::from_peer(&self.url, &status))?
+        {
+            body = result.body;
+        }
+        Ok(body)
+    }
+
+    fn request<T>(&self, message: T) -> Result<Request<T>> {
+        let mut request = authorized(message, self.token.as_ref())?;
+        let cookie =
+            self.cookie.lock().as_ref().map(|cookie| format!("{COOKIE}={}", cookie.reveal()));
+        if let Some(cookie) = cookie.and_then(|cookie| cookie.parse().ok()) {
+            request.metadata_mut().insert("cookie", cookie);
+        }
+        Ok(request)
+    }
+
+    fn answer<T>(&self, answer: Result<Response<T>, Status>) -> Result<T> {
+        self.keep_cookie(answer.as_ref().map_or_else(Status::metadata, Response::metadata));
+        answer.map(Response::into_inner).map_err(|status| Error::from_peer(&self.url, &status))
+    }
+
+    fn keep_cookie(&self, metadata: &MetadataMap) {
+        let header = metadata.get("set-cookie").and_then(|header| header.to_str().ok());
+        if let Some(value) = header
+            .and_then(|header| header.split(';').next()?.strip_prefix(COOKIE)?.strip_prefix('='))
+        {
+            *self.cookie.lock() = (!value.is_empty()).then(|| Token::from(value.to_owned()));
+        }
+    }
+}
+
+type Reading = (Streaming<FlightData>, Decoder, Arc<str>);
+
+async fn next_batch(
+    (mut messages, mut decoder, url): Reading,
+) -> Result<Option<(RecordBatch, Reading)>> {
+    let failed = |status| Error::from_peer(&url, &status);
+    while let Some(message) = messages.message().await.map_err(failed)? {
+        if let Decoded::Batch(batch) = decoder.decode(&message)? {
+            return Ok(Some((batch, (messages, decoder, url))));
+        }
+    }
+    // tonic takes a stream that just stops for one that has ended well.
+    match messages.trailers().await.map_err(failed)? {
+        Some(trailers) if trailers.contains_key("grpc-status") => Ok(None),
+        _ => Err(Error::unavailable(format!(
+            "the connection to {url} ended in the middle of the result"
+        ))),
+    }
+}
+
+impl Rows {
+    /// It has no columns if the statement has no result.
+    pub fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    /// For [`Client::report`] and [`Client::cancel`]. Only a query has one.
+    pub fn query_id(&self) -> Option<&str> {
+        self.notes.query_id.as_deref()
+    }
+
+    /// Whether this is the one row and column of EXPLAIN.
+    pub fn is_plan(&self) -> bool {
+        self.notes.plan
+    }
+}
+
+impl Stream for Rows {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.batches.poll_next_unpin(cx)
+    }
+}
+
+impl fmt::Debug for Rows {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rows").field("schema", &self.schema).finish_non_exhaustive()
+    }
+}

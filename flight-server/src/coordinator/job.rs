@@ -1,0 +1,296 @@
+//! Runs a planned query to its end: admission, then attempts, each of which runs its phases in turn.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::ScalarValue;
+use datafusion::execution::SessionState;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::logical_expr::LogicalPlan;
+use flightx_exchange::internal::plain_schema;
+use flightx_exchange::{Distribution, ErrorKind, OutputBuffer};
+use flightx_planner::explain::Report;
+use flightx_planner::fragment::{Cluster, DistributedPlan, Phase, WriteTo};
+use futures::TryStreamExt;
+use futures::future::select_all;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+
+use super::Coordinator;
+use super::answer::Delivery;
+use super::queries::Query;
+use super::stage::Stage;
+use super::workers::{Lease, Member};
+use crate::{Error, Result, format_size};
+
+const MAX_ATTEMPTS: usize = 5;
+/// Long enough for workers to find a coordinator that has just been restarted.
+const WORKER_TIMEOUT: Duration = Duration::from_secs(5);
+/// A consumer can hear of a worker's end a moment before the coordinator does.
+const LOSS_DELAY: Duration = Duration::from_millis(1500);
+
+/// An optimised query, with the session as it was then.
+pub(super) struct Job {
+    pub state: SessionState,
+    pub logical: LogicalPlan,
+    pub overrides: Vec<(String, String)>,
+    pub write: Option<WriteTo>,
+}
+
+/// A plan for the workers that were there at one moment.
+pub(super) struct Attempt {
+    plan: Arc<DistributedPlan>,
+    report: Report,
+    workers: Vec<Arc<Member>>,
+    leases: Vec<Lease>,
+}
+
+/// Where the rows of a root go.
+pub(super) enum Sink {
+    Client(mpsc::UnboundedSender<Delivery>),
+    /// The root writes straight into it.
+    Exchange(OutputBuffer),
+    Memory(Mutex<Vec<RecordBatch>>, MemoryReservation),
+    Nowhere,
+}
+
+impl Job {
+    /// The schema of the result. Any column may hold NULLs, as in every page of a query.
+    pub fn schema(&self) -> SchemaRef {
+        nullable(self.logical.schema().inner())
+    }
+}
+
+pub(super) fn nullable(schema: &Schema) -> SchemaRef {
+    let fields = schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+impl Sink {
+    pub fn memory(state: &SessionState, name: &str) -> Self {
+        Self::Memory(
+            Mutex::default(),
+            MemoryConsumer::new(name).register(&state.runtime_env().memory_pool),
+        )
+    }
+
+    pub fn into_batches(self) -> Option<(Vec<RecordBatch>, MemoryReservation)> {
+        let Self::Memory(batches, reservation) = self else { return None };
+        Some((batches.into_inner(), reservation))
+    }
+
+    /// The buffer that the root must write to, if not one of its own.
+    fn buffer(&self, job: &Job, plan: &DistributedPlan) -> Result<Option<OutputBuffer>> {
+        let is_as_announced = || {
+            let (pages, announced) = (plain_schema(&*plan.schema()?), plain_schema(&job.schema()));
+            let mut pairs = pages.fields().iter().zip(announced.fields());
+            Result::<_>::Ok(pairs.all(|(a, b)| a.data_type().equals_datatype(b.data_type())))
+        };
+        Ok(match self {
+            Self::Exchange(buffer) => Some(buffer.clone()),
+            // The client has been told the logical plan's types, and the root casts to its buffer's.
+            Self::Client(_) if !is_as_announced()? => {
+                let builder = OutputBuffer::builder(job.schema(), Distribution::Single);
+                Some(builder.limit_bytes(plan.settings.output_buffer_size).build()?)
+            }
+            Self::Client(_) | Self::Memory(..) | Self::Nowhere => None,
+        })
+    }
+
+    async fn consume(&self, buffer: &OutputBuffer) -> Result<()> {
+        match self {
+            Self::Exchange(_) => {}
+            Self::Client(deliveries) => {
+                let (done, read) = oneshot::channel();
+                let _ = deliveries.send(Delivery::Pages(buffer.clone(), done));
+                read.await.map_err(|_| Error::cancelled("the client left"))??;
+            }
+            Self::Memory(batches, reservation) => {
+                batches.lock().clear();
+                reservation.free();
+                let mut pages = buffer.reader(0)?;
+                while let Some(page) = pages.try_next().await? {
+                    reservation.try_grow(flightx_exchange::kernel::retained_bytes(&page)).map_err(
+                        |_| {
+                            let (name, held) = (
+                                reservation.consumer().name(),
+                                format_size(reservation.size() as u64),
+                            );
+                            Error::exhausted(format!(
+                                "{name} holds {held}, and the memory limit leaves it no more"
+                            ))
+                        },
+                    )?;
+                    batches.lock().push(page);
+                }
+            }
+            Self::Nowhere => buffer.reader(0)?.try_for_each(async |_| Ok(())).await?,
+        }
+        Ok(())
+    }
+}
+
+/// Gives a scalar subquery's value to the phases after it.
+async fn resolve(phase: &Phase, buffer: &OutputBuffer) -> Result<()> {
+    let (mut pages, mut value) = (buffer.reader(0)?, None);
+    while let Some(page) = pages.try_next().await? {
+        for row in 0..page.num_rows() {
+            if value.replace(ScalarValue::try_from_array(page.column(0), row)?).is_some() {
+                return Err(Error::failed("a scalar subquery returned more than one row"));
+            }
+        }
+    }
+    let null = || ScalarValue::try_from(buffer.schema().field(0).data_type());
+    Ok(phase.resolve(value.map_or_else(null, Ok)?)?)
+}
+
+impl Attempt {
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+
+    /// The loss of a worker, if that is what lies behind `error`.
+    async fn loss_behind(workers: &[Arc<Member>], error: &Error) -> Option<Error> {
+        if workers.is_empty()
+            || !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::NotFound)
+        {
+            return None;
+        }
+        let losses = select_all(workers.iter().map(|worker| Box::pin(worker.lost.wait())));
+        Some(timeout(LOSS_DELAY, losses).await.ok()?.0.clone())
+    }
+}
+
+impl Coordinator {
+    /// Plans for the workers that are there now, even if that is none.
+    pub(super) async fn plan_for(&self, job: &Arc<Job>, mut leases: Vec<Lease>) -> Result<Attempt> {
+        let cores = leases.iter().map(|worker| worker.cores).min();
+        let cluster =
+            Cluster { workers: leases.len(), cores: cores.unwrap_or(self.node.resources.cores) };
+        let job = Arc::clone(job);
+        let planned = self.node.resources.aside(async move {
+            let plan =
+                DistributedPlan::new(job.state.clone(), &job.logical, cluster, job.write.clone())
+                    .await?;
+            Ok((Report::of(&plan), Arc::new(plan)))
+        });
+        let (report, plan) = planned.await?;
+        leases.retain(|_| plan.needs_workers());
+        let workers = leases.iter().map(|lease| Arc::clone(lease)).collect();
+        Ok(Attempt { plan, report, workers, leases })
+    }
+
+    pub(super) async fn plan_attempt(&self, job: &Arc<Job>) -> Result<Attempt> {
+        let attempt = self.plan_for(job, self.workers.lease()).await?;
+        if !attempt.workers.is_empty() || !attempt.plan.needs_workers() {
+            return Ok(attempt);
+        }
+        let leases = timeout(WORKER_TIMEOUT, self.workers.lease_some()).await.map_err(|_| {
+            let join = self.settings.advertised.as_ref().unwrap_or(&self.settings.url);
+            Error::unavailable(format!(
+                "there are no workers; start one with: flightx worker --join {join}"
+            ))
+        })?;
+        self.plan_for(job, leases).await
+    }
+
+    /// Runs `job`, and again after the loss of a worker, unless that could repeat a row or a file.
+    pub(super) async fn run(
+        &self,
+        query: &Query,
+        job: &Arc<Job>,
+        sink: &Sink,
+        queues: bool,
+    ) -> Result<()> {
+        let _slot = match queues {
+            true => Some(query.unless_aborted(self.admission.admit()).await?),
+            false => None,
+        };
+        let mut losses: Vec<Error> = Vec::new();
+        loop {
+            let attempt =
+                query.unless_aborted(self.plan_attempt(job)).await.map_err(|error| match losses
+                    .last()
+                {
+                    Some(loss) if !error.is_cancelled() => {
+                        Error::new(error.kind(), format!("{loss}, and {error}"))
+                    }
+                    _ => error,
+                })?;
+            let (workers, mut output) = (attempt.workers.clone(), None);
+            let Err(error) = self.run_attempt(query, job, attempt, sink, &mut output).await else {
+                return Ok(());
+            };
+            let loss =
+                query.unless_aborted(async { Ok(Attempt::loss_behind(&workers, &error).await) });
+            let Some(loss) = loss.await? else { return Err(error) };
+            // The buffer has failed by now, so its count is final.
+            let sent_rows = matches!(sink, Sink::Client(_))
+                && output.is_some_and(|buffer| buffer.stats().lanes[0].rows_out > 0);
+            if sent_rows || job.write.is_some() || losses.len() + 1 == MAX_ATTEMPTS {
+                return Err(loss);
+            }
+            tracing::info!("running query {} again, because {loss}", query.id);
+            losses.push(loss);
+        }
+    }
+
+    /// `output` gets the buffer of the result, once there is one.
+    pub(super) async fn run_attempt(
+        &self,
+        query: &Query,
+        job: &Job,
+        attempt: Attempt,
+        sink: &Sink,
+        output: &mut Option<OutputBuffer>,
+    ) -> Result<()> {
+        let Attempt { plan, report, workers, mut leases } = attempt;
+        let number = query.attempt(report);
+        for (index, phase) in plan.phases.iter().enumerate() {
+            let (key, fragments) =
+                (format!("{}.{number}.{index}", query.id), phase.fragments.clone());
+            let mut stage =
+                Stage::new(self, query, key, &plan, fragments, &workers, &job.overrides);
+            let work = async {
+                if phase.is_subquery() {
+                    let buffer = stage.prepare(None).await?;
+                    return tokio::try_join!(resolve(phase, &buffer), stage.run()).map(drop);
+                }
+                let buffer = output.insert(stage.prepare(sink.buffer(job, &plan)?).await?);
+                let mut consumed =
+                    std::pin::pin!(futures::future::maybe_done(sink.consume(buffer)));
+                let mut running = Box::pin(stage.run());
+                tokio::select! {
+                    outcome = &mut running => outcome?,
+                    () = &mut consumed => {
+                        consumed.as_mut().output_mut().into_iter().try_for_each(|outcome| outcome.clone())?;
+                        (&mut running).await?;
+                    }
+                }
+                drop(running);
+                leases.clear();
+                tokio::select! {
+                    () = &mut consumed => consumed.take_output().unwrap_or(Ok(())),
+                    never = stage.watch() => match never {},
+                }
+            };
+            let outcome = query.unless_aborted(work).await;
+            if let (Err(error), Some(buffer)) = (&outcome, &output) {
+                buffer.fail(error.clone().into());
+            }
+            stage
+                .release(
+                    outcome
+                        .clone()
+                        .err()
+                        .unwrap_or_else(|| Error::cancelled("the query has ended")),
+                )
+                .await;
+            outcome?;
+        }
+        Ok(())
+    }
+}

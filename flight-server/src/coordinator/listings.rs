@@ -1,0 +1,75 @@
+//! Workers, queries and exchanges as JSON for the web UI, and the same as the rows of SHOW.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::json::ReaderBuilder;
+use serde_json::{Value, json};
+
+use super::Coordinator;
+use crate::Result;
+use crate::node::listener;
+use crate::statement::Listing;
+
+pub(super) fn schema(listing: Listing) -> SchemaRef {
+    // A column that begins with # is a number.
+    let columns = match listing {
+        Listing::Workers => {
+            "name url state #cores version #tasks #buffered_bytes #memory_bytes #memory_limit_bytes \
+             #rows_scanned #rows_joined #rows_aggregated"
+        }
+        Listing::Queries => "id state #elapsed_ms #rows #network_bytes #attempt sql error",
+        Listing::Exchanges => {
+            "name #partition state #readers #rows_in #rows_out #buffered_bytes #spilled_bytes error"
+        }
+    };
+    let field = |column: &str| match column.strip_prefix('#') {
+        Some(name) => Field::new(name, DataType::Int64, true),
+        None => Field::new(column, DataType::Utf8, true),
+    };
+    Arc::new(Schema::new(columns.split(' ').map(field).collect::<Vec<_>>()))
+}
+
+impl Coordinator {
+    pub fn list(&self, listing: Listing) -> Vec<Value> {
+        match listing {
+            Listing::Queries => self.queries.all().iter().map(|query| query.summary()).collect(),
+            Listing::Exchanges => {
+                self.exchanges.all().iter().map(|named| named.summary()).collect()
+            }
+            Listing::Workers => (self.workers.all().iter())
+                .map(|worker| {
+                    let standing = worker.standing();
+                    let mut row = json!(standing.status);
+                    row["name"] = json!(worker.name);
+                    row["url"] = json!(listener::from_here(worker.url()));
+                    row["state"] = json!(if standing.draining { "draining" } else { "active" });
+                    row["cores"] = json!(worker.cores);
+                    row["version"] = json!(crate::VERSION);
+                    row
+                })
+                .collect(),
+        }
+    }
+
+    pub(super) fn listing(&self, listing: Listing) -> Result<RecordBatch> {
+        let mut rows = self.list(listing);
+        if listing == Listing::Exchanges {
+            let partitions = |mut exchange: Value| {
+                let Value::Array(mut partitions) = exchange["partitions"].take() else {
+                    return Vec::new();
+                };
+                partitions.iter_mut().for_each(|row| row["name"] = exchange["name"].clone());
+                partitions
+            };
+            rows = rows.into_iter().flat_map(partitions).collect();
+        }
+        let schema = schema(listing);
+        let mut decoder = ReaderBuilder::new(Arc::clone(&schema))
+            .with_batch_size(rows.len().max(1))
+            .build_decoder()?;
+        decoder.serialize(&rows)?;
+        Ok(decoder.flush()?.unwrap_or_else(|| RecordBatch::new_empty(schema)))
+    }
+}

@@ -1,0 +1,75 @@
+//! A SQL session: its settings. Tables, views and exchanges belong to the server.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use datafusion::common::config::ConfigEntry;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlan, Statement};
+use datafusion::prelude::SessionContext;
+use parking_lot::Mutex;
+
+use crate::node::Resources;
+use crate::{Error, Result};
+
+pub(crate) struct Session {
+    pub context: SessionContext,
+    /// DataFusion's settings that differ from those that every node starts with.
+    overrides: Mutex<Vec<(String, String)>>,
+    is_changed: AtomicBool,
+}
+
+impl Session {
+    pub fn new(resources: &Resources) -> Self {
+        let context = SessionContext::new_with_state(resources.state.clone());
+        Self { context, overrides: Mutex::default(), is_changed: AtomicBool::new(false) }
+    }
+
+    pub fn reset(&self, resources: &Resources) {
+        *self.context.state_ref().write() = resources.state.clone();
+        self.overrides.lock().clear();
+        self.is_changed.store(false, Relaxed);
+    }
+
+    /// Whether it holds anything that a new session would not.
+    pub fn is_changed(&self) -> bool {
+        self.is_changed.load(Relaxed)
+    }
+
+    pub fn overrides(&self) -> Vec<(String, String)> {
+        self.overrides.lock().clone()
+    }
+
+    pub fn settings(&self) -> Vec<ConfigEntry> {
+        self.context.copied_config().options().entries()
+    }
+
+    /// Carries out SET, RESET, PREPARE or DEALLOCATE.
+    pub async fn change(&self, statement: Statement, defaults: &SessionState) -> Result<()> {
+        let defaults = defaults.config_options().entries();
+        let statement = match statement {
+            Statement::SetVariable(set) if set.variable.starts_with("datafusion.runtime.") => {
+                return Err(Error::invalid(format!(
+                    "setting {} is not allowed; use --memory-limit, --spill-dir and --spill-limit",
+                    set.variable
+                )));
+            }
+            // DataFusion resets only its own settings.
+            Statement::ResetVariable(reset) if reset.variable.starts_with("flightx.") => {
+                let default = defaults.iter().find(|entry| entry.key == reset.variable);
+                let value = default.and_then(|entry| entry.value.clone()).unwrap_or_default();
+                let variable = reset.variable;
+                Statement::SetVariable(datafusion::logical_expr::SetVariable { variable, value })
+            }
+            other => other,
+        };
+        self.context.execute_logical_plan(LogicalPlan::Statement(statement)).await?;
+        let changed = self.settings().into_iter().filter(|entry| {
+            entry.key.starts_with("datafusion.")
+                && !defaults.iter().any(|old| old.key == entry.key && old.value == entry.value)
+        });
+        *self.overrides.lock() =
+            changed.filter_map(|entry| Some((entry.key, entry.value?))).collect();
+        self.is_changed.store(true, Relaxed);
+        Ok(())
+    }
+}

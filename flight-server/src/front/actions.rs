@@ -1,0 +1,114 @@
+//! The DoAction calls of clients.
+
+use arrow_flight::sql::{
+    ActionCancelQueryRequest, ActionCancelQueryResult, ActionClosePreparedStatementRequest,
+    ActionCreatePreparedStatementRequest, ActionCreatePreparedStatementResult, Any,
+    ProstMessageExt,
+};
+use arrow_flight::{
+    Action, CancelFlightInfoRequest, CancelFlightInfoResult, CancelStatus, FlightInfo,
+};
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use prost::Message;
+use tonic::{Request, Status};
+
+use super::sql::{Sql, schema_bytes};
+use super::{Notes, Replies, Reply, one, session_options};
+use crate::coordinator::State;
+use crate::{Error, Result};
+
+pub(super) const STATUS: &str = "status";
+
+pub(super) const ALL: [(&str, &str); 10] = [
+    (STATUS, "This node's tasks, buffered bytes and spilled bytes, as JSON"),
+    ("query", "The state, plan and statistics of the query whose id is the body, as JSON"),
+    ("kill", "Cancels the query whose id is the body"),
+    ("CancelFlightInfo", "Cancels a query"),
+    ("CancelQuery", "Cancels a query, for older clients"),
+    ("CreatePreparedStatement", "Prepares a statement"),
+    ("ClosePreparedStatement", "Forgets a prepared statement"),
+    ("SetSessionOptions", "Changes settings of the SQL session"),
+    ("GetSessionOptions", "The settings of the SQL session"),
+    ("CloseSession", "Forgets the SQL session"),
+];
+
+pub(super) fn decoded<T: Message + Default>(body: Bytes) -> Result<T> {
+    T::decode(body)
+        .map_err(|cause| Error::invalid(format!("the action's body is garbled: {cause}")))
+}
+
+/// Flight SQL wraps the bodies of its own actions in an `Any`. Those of Flight itself are bare.
+fn unpacked<T: ProstMessageExt>(body: Bytes) -> Result<T> {
+    let other = || Error::invalid(format!("the action's body is not a {}", T::type_url()));
+    decoded::<Any>(body)?.unpack()?.ok_or_else(other)
+}
+
+fn answer(body: impl Into<Bytes>) -> Replies<arrow_flight::Result> {
+    one(arrow_flight::Result::new(body))
+}
+
+impl Sql {
+    pub async fn act(&self, request: Request<Action>) -> Reply<Replies<arrow_flight::Result>> {
+        let (call, Action { r#type: kind, body }) = (self.call(&request)?, request.into_inner());
+        let query = || self.coordinator.queries.get(&String::from_utf8_lossy(&body));
+        let reply = match kind.as_str() {
+            "query" => answer(query()?.details().to_string()),
+            "kill" => {
+                query()?.kill();
+                stream::empty().boxed()
+            }
+            "CancelFlightInfo" => {
+                let status = self
+                    .cancel(decoded::<CancelFlightInfoRequest>(body)?.info.unwrap_or_default())?;
+                answer(CancelFlightInfoResult::new(status).encode_to_vec())
+            }
+            "CancelQuery" => {
+                // The two enums number their outcomes alike.
+                let result =
+                    self.cancel(decoded(unpacked::<ActionCancelQueryRequest>(body)?.info)?)?.into();
+                answer(ActionCancelQueryResult { result }.as_any().encode_to_vec())
+            }
+            "CreatePreparedStatement" => {
+                let sql = unpacked::<ActionCreatePreparedStatementRequest>(body)?.query;
+                let (rows, parameters) =
+                    self.coordinator.describe(call.caller.clone(), sql.clone()).await?;
+                let result = ActionCreatePreparedStatementResult {
+                    dataset_schema: schema_bytes(&rows)?,
+                    parameter_schema: schema_bytes(&parameters)?,
+                    prepared_statement_handle: self.prepared.create(sql, call.peer.clone())?,
+                };
+                answer(result.as_any().encode_to_vec())
+            }
+            "ClosePreparedStatement" => {
+                self.prepared.close(
+                    &unpacked::<ActionClosePreparedStatementRequest>(body)?
+                        .prepared_statement_handle,
+                );
+                stream::empty().boxed()
+            }
+            "SetSessionOptions" => {
+                answer(session_options::set(&self.coordinator, &call.caller.session, body).await?)
+            }
+            "GetSessionOptions" => answer(session_options::get(&call.caller.session)),
+            "CloseSession" => return self.close_session(&call, answer(session_options::closed())),
+            _ => {
+                let kind: String = kind.chars().take(100).collect();
+                return Err(Status::unimplemented(format!("there is no action '{kind}'")));
+            }
+        };
+        self.reply(&call, reply)
+    }
+
+    fn cancel(&self, info: FlightInfo) -> Result<CancelStatus> {
+        let notes: Notes = serde_json::from_slice(&info.app_metadata).unwrap_or_default();
+        let Some(id) = notes.query_id else { return Ok(CancelStatus::NotCancellable) };
+        let query = self.coordinator.queries.get(&id)?;
+        query.kill();
+        Ok(if query.state() == State::Cancelled {
+            CancelStatus::Cancelled
+        } else {
+            CancelStatus::NotCancellable
+        })
+    }
+}

@@ -1,0 +1,227 @@
+//! A node's one Flight service. It checks rights, and passes each call on: to the buffers of tasks,
+//! to a named exchange, to Flight SQL, or to the cluster's membership.
+
+mod actions;
+mod metadata;
+mod named;
+mod prepared;
+mod results;
+mod session_options;
+mod sessions;
+mod sql;
+mod transport;
+
+use std::sync::Arc;
+
+use arrow_flight::flight_service_server::FlightService;
+use arrow_flight::{
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo,
+    HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
+};
+use flightx_exchange::internal::{action_buffer, ticket_buffer};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+pub(crate) use self::results::Notes;
+pub(crate) use self::sessions::COOKIE;
+use self::sql::Sql;
+pub(crate) use self::transport::serve;
+use crate::control::{self, Wire};
+use crate::coordinator::Coordinator;
+use crate::node::{INTERNAL, Node};
+use crate::security::{Rights, offered_token};
+
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+struct Front {
+    node: Arc<Node>,
+    /// A worker has none.
+    sql: Option<Sql>,
+}
+
+fn rights<T>(request: &Request<T>) -> Rights {
+    let none = Rights { client: false, node: false, owner: false };
+    request.extensions().get().copied().unwrap_or(none)
+}
+
+fn one<T: Send + 'static>(message: T) -> Replies<T> {
+    stream::iter([Ok(message)]).boxed()
+}
+
+impl Front {
+    fn new(node: Arc<Node>, coordinator: Option<Arc<Coordinator>>) -> Self {
+        Self { node, sql: coordinator.map(Sql::new) }
+    }
+
+    fn coordinator(&self) -> Result<&Sql, Status> {
+        let worker = || Status::failed_precondition("this is a worker; connect to its coordinator");
+        self.sql.as_ref().ok_or_else(worker)
+    }
+
+    fn for_client<T>(&self, request: &Request<T>) -> Result<&Sql, Status> {
+        match rights(request).client {
+            true => self.coordinator(),
+            false => {
+                Err(Status::permission_denied("this call needs the clients' token, FLIGHTX_TOKEN"))
+            }
+        }
+    }
+
+    fn check_node<T>(request: &Request<T>) -> Result<(), Status> {
+        match rights(request).node {
+            true => Ok(()),
+            false => Err(Status::permission_denied(
+                "this call needs FLIGHTX_CLUSTER_TOKEN, set to the same value on every node",
+            )),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl FlightService for Front {
+    type HandshakeStream = Replies<HandshakeResponse>;
+    type ListFlightsStream = Replies<FlightInfo>;
+    type DoGetStream = Replies<FlightData>;
+    type DoPutStream = Replies<PutResult>;
+    type DoExchangeStream = Replies<FlightData>;
+    type DoActionStream = Replies<arrow_flight::Result>;
+    type ListActionsStream = Replies<ActionType>;
+
+    /// The password was the token, and comes back as the bearer token for later calls.
+    async fn handshake(
+        &self,
+        request: Request<Streaming<HandshakeRequest>>,
+    ) -> Reply<Self::HandshakeStream> {
+        self.for_client(&request)?;
+        let offered = request
+            .metadata()
+            .get("authorization")
+            .and_then(|value| offered_token(value.as_bytes()));
+        let token = offered
+            .filter(|_| self.node.gate.client.is_some())
+            .unwrap_or_else(|| "none".to_owned());
+        let bearer = format!("Bearer {token}")
+            .parse()
+            .map_err(|_| Status::unauthenticated("the token is wrong"))?;
+        let mut response =
+            Response::new(one(HandshakeResponse { protocol_version: 0, payload: token.into() }));
+        response.metadata_mut().insert("authorization", bearer);
+        Ok(response)
+    }
+
+    async fn list_flights(&self, request: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
+        let all = self.for_client(&request)?.coordinator.exchanges.all();
+        Ok(Response::new(stream::iter(all).map(|named| Ok(named::flight_info(&named)?)).boxed()))
+    }
+
+    async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+        let sql = self.for_client(&request)?;
+        if let Some(named) = named::described(&sql.coordinator, request.get_ref())? {
+            named.ready().await?;
+            return Ok(Response::new(named::flight_info(&named)?));
+        }
+        let call = sql.call(&request)?;
+        let info = sql.flight_info(&call.caller, request.into_inner()).await?;
+        sql.reply(&call, info)
+    }
+
+    async fn poll_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<PollInfo> {
+        let info = self.get_flight_info(request).await?;
+        Ok(info.map(|info| PollInfo {
+            info: Some(info),
+            progress: Some(1.0),
+            ..PollInfo::default()
+        }))
+    }
+
+    async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
+        let sql = self.for_client(&request)?;
+        let schema = match named::described(&sql.coordinator, request.get_ref())? {
+            Some(named) => flightx_exchange::internal::plain_schema(named.ready().await?.schema()),
+            None => sql.schema(&sql.call(&request)?.caller, request.into_inner()).await?,
+        };
+        Ok(Response::new(SchemaResult { schema: sql::schema_bytes(&schema)? }))
+    }
+
+    async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
+        let ticket = &request.get_ref().ticket;
+        if results::is_ticket(ticket) {
+            let sql = self.for_client(&request)?;
+            return Ok(Response::new(sql.results.take(ticket)?.into_messages(&sql.coordinator)));
+        }
+        let name = ticket_buffer(ticket)?;
+        if name.starts_with(INTERNAL) {
+            Self::check_node(&request)?;
+            return self.node.buffers.do_get(request).await;
+        }
+        named::read(&self.for_client(&request)?.coordinator, &name, request).await
+    }
+
+    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        let sql = self.for_client(&request)?;
+        let (call, mut messages) = (sql.call(&request)?, request.into_inner());
+        let first = messages.message().await?.unwrap_or_default();
+        let descriptor = first.flight_descriptor.clone();
+        let descriptor = descriptor
+            .ok_or_else(|| Status::invalid_argument("an upload must begin with a descriptor"))?;
+        let messages = one(first).chain(messages).boxed();
+        let result = match named::described(&sql.coordinator, &descriptor)? {
+            Some(named) => named::upload(&named, messages).await?,
+            None => sql.put(&call.caller, &descriptor, messages).await?,
+        };
+        sql.reply(&call, one(result))
+    }
+
+    /// A worker's control stream.
+    async fn do_exchange(
+        &self,
+        request: Request<Streaming<FlightData>>,
+    ) -> Reply<Self::DoExchangeStream> {
+        Self::check_node(&request)?;
+        let host = match request.remote_addr().map(|address| address.ip().to_canonical()) {
+            Some(std::net::IpAddr::V6(address)) => format!("[{address}]"),
+            other => other.map_or(String::new(), |address| address.to_string()),
+        };
+        let (coordinator, mut incoming) = (&self.coordinator()?.coordinator, request.into_inner());
+        let hello = control::decode(&incoming.message().await?.unwrap_or_default())
+            .map_err(|_| Status::invalid_argument("DoExchange is only for workers that join"))?;
+        let (outgoing, messages) = mpsc::channel(16);
+        coordinator.welcome(hello, &host, Wire { incoming, outgoing })?;
+        Ok(Response::new(ReceiverStream::new(messages).map(Ok).boxed()))
+    }
+
+    async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
+        if let Some(name) = action_buffer(request.get_ref()).transpose()? {
+            if name.starts_with(INTERNAL) {
+                Self::check_node(&request)?;
+                return self.node.buffers.do_action(request).await;
+            }
+            let named = self.for_client(&request)?.coordinator.exchanges.get(&name)?;
+            return named.service.do_action(request).await;
+        }
+        if request.get_ref().r#type == actions::STATUS {
+            let status = self
+                .sql
+                .as_ref()
+                .map_or_else(|| self.node.status(), |sql| sql.coordinator.status());
+            return Ok(Response::new(one(arrow_flight::Result::new(
+                serde_json::json!(status).to_string(),
+            ))));
+        }
+        self.for_client(&request)?.act(request).await
+    }
+
+    async fn list_actions(&self, request: Request<Empty>) -> Reply<Self::ListActionsStream> {
+        let own =
+            actions::ALL.iter().filter(|(name, _)| self.sql.is_some() || *name == actions::STATUS);
+        let own = own.map(|(name, text)| {
+            Ok(ActionType { r#type: (*name).into(), description: (*text).into() })
+        });
+        let own = stream::iter(own.collect::<Vec<_>>());
+        Ok(self.node.buffers.list_actions(request).await?.map(|lanes| own.chain(lanes).boxed()))
+    }
+}

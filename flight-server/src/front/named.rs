@@ -1,0 +1,146 @@
+//! Flight's calls on a named exchange: describing it, reading a partition, and uploading.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::compute::cast;
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow_flight::flight_descriptor::DescriptorType;
+use arrow_flight::flight_service_server::FlightService;
+use arrow_flight::{FlightData, FlightDescriptor, FlightEndpoint, FlightInfo, PutResult, Ticket};
+use flightx_exchange::internal::{Decoded, Decoder, plain_schema};
+use flightx_exchange::{Flow, OutputBuffer, Writer};
+use futures::StreamExt;
+use tonic::{Request, Status};
+
+use super::{Replies, Reply};
+use crate::coordinator::{Coordinator, Named};
+use crate::{Error, Result};
+
+/// The exchange that a path names, or `None` for a command.
+pub(super) fn described(
+    coordinator: &Coordinator,
+    descriptor: &FlightDescriptor,
+) -> Result<Option<Arc<Named>>> {
+    match descriptor.path.as_slice() {
+        _ if descriptor.r#type() == DescriptorType::Cmd => Ok(None),
+        [name] => coordinator.exchanges.get(name).map(Some),
+        _ => Err(Error::invalid("a descriptor is a command, or a path of one exchange's name")),
+    }
+}
+
+/// Before the first upload, the schema has no columns.
+pub(super) fn flight_info(named: &Named) -> Result<FlightInfo> {
+    let name = &named.spec.name;
+    let schema = named
+        .buffer()
+        .map_or_else(|| Arc::new(Schema::empty()), |buffer| plain_schema(buffer.schema()));
+    let endpoint =
+        |partition| FlightEndpoint::new().with_ticket(Ticket::new(format!("{name}/{partition}")));
+    Ok(FlightInfo::new()
+        .try_with_schema(&schema)?
+        .with_descriptor(FlightDescriptor::new_path(vec![name.clone()]))
+        .with_endpoints((0..named.spec.partitions).map(endpoint).collect()))
+}
+
+/// `name` is how the ticket spells the exchange.
+pub(super) async fn read(
+    coordinator: &Coordinator,
+    name: &str,
+    request: Request<Ticket>,
+) -> Reply<Replies<FlightData>> {
+    let named = coordinator.exchanges.get(name)?;
+    let rest = String::from_utf8_lossy(&request.get_ref().ticket[name.len()..]).into_owned();
+    let (partition, last) =
+        (rest[1..].split('?').next().unwrap_or_default(), named.spec.partitions - 1);
+    // The buffer would say so too, but it may not exist for a long time.
+    if partition.parse().is_ok_and(|partition: usize| partition > last) {
+        let message = format!(
+            "exchange '{name}': partition {partition} is out of range: the last one is {last}"
+        );
+        return Err(Status::out_of_range(message));
+    }
+    named.ready().await?;
+    named.service.do_get(request.map(|_| Ticket::new(format!("{}{rest}", named.spec.name)))).await
+}
+
+/// Fails the exchange unless it is disarmed, also when the call is dropped in the middle.
+struct Uploading<'a> {
+    name: &'a str,
+    buffer: OutputBuffer,
+    writer: Option<Writer>,
+}
+
+impl Uploading<'_> {
+    fn fail(&self, cause: &dyn std::fmt::Display) {
+        let message = format!("an upload to the exchange '{}' did not finish: {cause}", self.name);
+        self.buffer.fail(Error::failed(message).into());
+    }
+}
+
+impl Drop for Uploading<'_> {
+    fn drop(&mut self) {
+        if self.writer.is_some() {
+            self.fail(&"it was cancelled, or its connection broke");
+        }
+    }
+}
+
+pub(super) async fn upload(named: &Named, mut messages: Replies<FlightData>) -> Result<PutResult> {
+    let mut decoder = Decoder::default();
+    let schema = loop {
+        let message =
+            next(&mut messages).await?.ok_or_else(|| Error::invalid("the upload has no schema"))?;
+        if let Decoded::Schema(schema) = decoder.decode(&message)? {
+            break schema;
+        }
+    };
+    let (buffer, writer) = named.upload(&schema)?;
+    let mut upload =
+        Uploading { name: &named.spec.name, buffer: buffer.clone(), writer: Some(writer) };
+    let copied = async {
+        let (mut rows, mut is_committed) = (0, false);
+        while let Some(message) = next(&mut messages).await? {
+            is_committed = message.app_metadata == "commit";
+            match (decoder.decode(&message)?, &mut upload.writer) {
+                (Decoded::Batch(batch), Some(writer)) => {
+                    rows += batch.num_rows();
+                    if writer.write(conformed(&batch, buffer.schema())?).await? == Flow::Unwanted {
+                        return Err(Error::cancelled(
+                            "every reader has left, so the rows are not wanted",
+                        ));
+                    }
+                }
+                (Decoded::Schema(_), _) => {
+                    return Err(Error::invalid("the upload has a second schema"));
+                }
+                (Decoded::Batch(_) | Decoded::Other, _) => {}
+            }
+        }
+        if named.spec.commit && !is_committed {
+            return Err(Error::conflict("its last message does not have the metadata 'commit'"));
+        }
+        Ok(rows)
+    };
+    let rows = copied.await.inspect_err(|error| upload.fail(error))?;
+    upload.writer.take().map_or(Ok(()), Writer::finish)?;
+    Ok(PutResult { app_metadata: serde_json::json!({ "rows": rows }).to_string().into() })
+}
+
+pub(super) async fn next(messages: &mut Replies<FlightData>) -> Result<Option<FlightData>> {
+    messages.next().await.transpose().map_err(|status| Error::invalid(status.message()))
+}
+
+/// Uploads may encode the same values differently, as views or dictionaries.
+fn conformed(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| {
+        let is_alike = column.data_type() == field.data_type();
+        if is_alike { Ok(Arc::clone(column)) } else { cast(column, field.data_type()) }
+    });
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(
+        Arc::clone(schema),
+        columns.collect::<Result<_, _>>()?,
+        &options,
+    )?)
+}

@@ -1,0 +1,153 @@
+//! Prepared statements. Only the text and the parameters are kept: each run is planned afresh, for
+//! the files and the workers that are there then.
+
+use std::collections::HashMap;
+use std::sync::Weak;
+use std::time::{Duration, Instant};
+
+use arrow_flight::FlightData;
+use bytes::Bytes;
+use datafusion::common::ScalarValue;
+use flightx_exchange::internal::{Decoded, Decoder};
+use parking_lot::Mutex;
+
+use super::transport::Peer;
+use super::{Replies, named};
+use crate::security::unguessable;
+use crate::statement::MAX_SQL_BYTES;
+use crate::{Error, Result};
+
+const MAX_STATEMENTS: usize = 10_000;
+/// Of all statements' text and parameters together.
+const MAX_BYTES: usize = 16 * MAX_SQL_BYTES;
+/// How long a statement outlives the connection that made it, without being used.
+const ORPHAN_LIFETIME: Duration = Duration::from_secs(600);
+
+struct Prepared {
+    sql: String,
+    parameters: Vec<ScalarValue>,
+    peer: Weak<Peer>,
+    used: Instant,
+}
+
+#[derive(Default)]
+pub(super) struct Statements(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    by_handle: HashMap<Bytes, Prepared>,
+    bytes: usize,
+}
+
+fn size(values: &[ScalarValue]) -> usize {
+    values.iter().map(ScalarValue::size).sum()
+}
+
+impl Prepared {
+    fn bytes(&self) -> usize {
+        self.sql.len() + size(&self.parameters)
+    }
+}
+
+impl Table {
+    fn get(&mut self, handle: &Bytes) -> Result<&mut Prepared> {
+        let closed =
+            || Error::not_found("there is no such prepared statement; it may have been closed");
+        let prepared = self.by_handle.get_mut(handle).ok_or_else(closed)?;
+        prepared.used = Instant::now();
+        Ok(prepared)
+    }
+
+    fn forget_orphans(&mut self, unused_for: Duration) {
+        let is_orphan =
+            |it: &Prepared| it.peer.strong_count() == 0 && it.used.elapsed() >= unused_for;
+        self.bytes -= self
+            .by_handle
+            .extract_if(|_, it| is_orphan(it))
+            .map(|(_, it)| it.bytes())
+            .sum::<usize>();
+    }
+
+    fn make_room(&mut self, statements: usize, bytes: usize) -> Result<()> {
+        let fits = |table: &Self| {
+            table.by_handle.len() + statements <= MAX_STATEMENTS && table.bytes + bytes <= MAX_BYTES
+        };
+        if !fits(self) {
+            self.forget_orphans(Duration::ZERO);
+        }
+        if !fits(self) {
+            return Err(Error::exhausted(format!(
+                "the limit of {MAX_STATEMENTS} prepared statements, or of 256 MiB in all, is reached; close some"
+            )));
+        }
+        self.bytes += bytes;
+        Ok(())
+    }
+}
+
+impl Statements {
+    pub fn create(&self, sql: String, peer: Weak<Peer>) -> Result<Bytes> {
+        let (handle, mut table) = (Bytes::from(unguessable()), self.0.lock());
+        table.make_room(1, sql.len())?;
+        table.by_handle.insert(
+            handle.clone(),
+            Prepared { sql, parameters: Vec::new(), peer, used: Instant::now() },
+        );
+        Ok(handle)
+    }
+
+    pub fn get(&self, handle: &Bytes) -> Result<(String, Vec<ScalarValue>)> {
+        self.0
+            .lock()
+            .get(handle)
+            .map(|prepared| (prepared.sql.clone(), prepared.parameters.clone()))
+    }
+
+    pub fn bind(&self, handle: &Bytes, mut rows: Vec<Vec<ScalarValue>>) -> Result<()> {
+        if rows.len() > 1 {
+            return Err(Error::invalid(format!(
+                "a query takes one row of parameters, not {}",
+                rows.len()
+            )));
+        }
+        let (parameters, mut table) = (rows.pop().unwrap_or_default(), self.0.lock());
+        table.bytes -= size(&std::mem::take(&mut table.get(handle)?.parameters));
+        let bytes = size(&parameters);
+        table.make_room(0, bytes)?;
+        let bound = table.get(handle).map(|prepared| prepared.parameters = parameters);
+        bound.inspect_err(|_| table.bytes -= bytes)
+    }
+
+    pub fn close(&self, handle: &Bytes) {
+        let mut table = self.0.lock();
+        table.bytes -= table.by_handle.remove(handle).map_or(0, |prepared| prepared.bytes());
+    }
+
+    pub fn expire(&self) {
+        self.0.lock().forget_orphans(ORPHAN_LIFETIME);
+    }
+}
+
+/// The rows of an upload of parameters.
+pub(super) async fn parameters(mut messages: Replies<FlightData>) -> Result<Vec<Vec<ScalarValue>>> {
+    let (mut decoder, mut rows, mut bytes) = (Decoder::default(), Vec::new(), 0);
+    while let Some(message) = named::next(&mut messages).await? {
+        let Decoded::Batch(batch) = decoder.decode(&message)? else { continue };
+        for row in (0..batch.num_rows()).take_while(|_| batch.num_columns() > 0) {
+            let value = |column| Ok(ScalarValue::try_from_array(column, row)?.compacted());
+            let values = batch
+                .columns()
+                .iter()
+                .map(|column| value(&**column))
+                .collect::<Result<Vec<_>>>()?;
+            bytes += size(&values);
+            if bytes > MAX_BYTES / 4 {
+                return Err(Error::exhausted(
+                    "the parameters are too large: the limit is 64 MiB in one call",
+                ));
+            }
+            rows.push(values);
+        }
+    }
+    Ok(rows)
+}

@@ -1,0 +1,167 @@
+//! Statements over Flight: Flight SQL's commands, and plain SQL text as a command.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow::ipc::writer::IpcWriteOptions;
+use arrow_flight::sql::{Any, Command, DoPutPreparedStatementResult, DoPutUpdateResult};
+use arrow_flight::{FlightData, FlightDescriptor, FlightInfo, IpcMessage, PutResult, SchemaAsIpc};
+use bytes::Bytes;
+use prost::Message;
+use tonic::Status;
+
+use super::prepared::{self, Statements};
+use super::results::Results;
+use super::sessions::Sessions;
+use super::{Replies, metadata, named};
+use crate::coordinator::{Answer, Caller, Coordinator};
+use crate::{Error, Result, statement};
+
+pub(super) struct Sql {
+    pub coordinator: Arc<Coordinator>,
+    pub results: Arc<Results>,
+    pub sessions: Arc<Sessions>,
+    pub prepared: Arc<Statements>,
+}
+
+enum Asked {
+    Text(String),
+    Command(Command),
+}
+
+pub(super) fn schema_bytes(schema: &Schema) -> Result<Bytes> {
+    Ok(IpcMessage::try_from(SchemaAsIpc::new(schema, &IpcWriteOptions::default()))?.0)
+}
+
+fn asked(descriptor: &FlightDescriptor) -> Result<Asked> {
+    // SQL that begins with a line break can look like a protobuf message, but not like this one.
+    let any = Any::decode(descriptor.cmd.clone()).ok();
+    if let Some(any) = any.filter(|any| any.type_url.starts_with("type.googleapis.com/")) {
+        return Ok(Asked::Command(any.try_into()?));
+    }
+    statement::check_length(descriptor.cmd.len())?;
+    let text = String::from_utf8(descriptor.cmd.to_vec());
+    Ok(Asked::Text(
+        text.map_err(|_| Error::invalid("a command is SQL in UTF-8, or a message of Flight SQL"))?,
+    ))
+}
+
+pub(super) fn unsupported(command: &Command) -> Status {
+    let name = command.type_url().rsplit('.').next().unwrap_or_default();
+    Status::unimplemented(format!(
+        "flightx does not support {} here",
+        name.chars().take(100).collect::<String>()
+    ))
+}
+
+impl Sql {
+    pub fn new(coordinator: Arc<Coordinator>) -> Self {
+        let sql = Self {
+            coordinator,
+            results: Arc::default(),
+            sessions: Arc::default(),
+            prepared: Arc::default(),
+        };
+        let (results, sessions, prepared) =
+            (sql.results.clone(), sql.sessions.clone(), sql.prepared.clone());
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(Duration::from_secs(10)).await;
+                results.expire();
+                sessions.expire();
+                prepared.expire();
+            }
+        });
+        sql
+    }
+
+    pub async fn flight_info(
+        &self,
+        caller: &Caller,
+        descriptor: FlightDescriptor,
+    ) -> Result<FlightInfo, Status> {
+        let execute = |sql, parameters| self.coordinator.execute(caller.clone(), sql, parameters);
+        let answer = match asked(&descriptor)? {
+            // A Flight SQL client would read the endpoints of CREATE EXCHANGE, and so use them up.
+            Asked::Text(sql) => match execute(sql, Vec::new()).await? {
+                Answer::Exchange(named) => return Ok(named::flight_info(&named)?),
+                answer => answer,
+            },
+            Asked::Command(Command::CommandStatementQuery(query)) => {
+                execute(query.query, Vec::new()).await?
+            }
+            Asked::Command(Command::CommandPreparedStatementQuery(query)) => {
+                let (sql, parameters) = self.prepared.get(&query.prepared_statement_handle)?;
+                execute(sql, parameters).await?
+            }
+            Asked::Command(command) => Answer::Rows(metadata::answer(caller, command).await?),
+        };
+        Ok(self.results.offer(answer, descriptor)?)
+    }
+
+    pub async fn schema(
+        &self,
+        caller: &Caller,
+        descriptor: FlightDescriptor,
+    ) -> Result<SchemaRef, Status> {
+        let sql = match asked(&descriptor)? {
+            Asked::Text(sql) => sql,
+            Asked::Command(Command::CommandStatementQuery(query)) => query.query,
+            Asked::Command(Command::CommandPreparedStatementQuery(query)) => {
+                self.prepared.get(&query.prepared_statement_handle)?.0
+            }
+            Asked::Command(command) => {
+                return Ok(metadata::answer(caller, command).await?.schema());
+            }
+        };
+        Ok(self.coordinator.describe(caller.clone(), sql).await?.0)
+    }
+
+    /// An update, or the parameters of a prepared statement.
+    pub async fn put(
+        &self,
+        caller: &Caller,
+        descriptor: &FlightDescriptor,
+        messages: Replies<FlightData>,
+    ) -> Result<PutResult, Status> {
+        let Asked::Command(command) = asked(descriptor)? else {
+            return Err(Status::invalid_argument(
+                "an upload's descriptor is a path of one exchange's name",
+            ));
+        };
+        let (sql, mut rows) = match command {
+            Command::CommandPreparedStatementQuery(query) => {
+                let handle = query.prepared_statement_handle;
+                self.prepared.bind(&handle, prepared::parameters(messages).await?)?;
+                let result =
+                    DoPutPreparedStatementResult { prepared_statement_handle: Some(handle) };
+                return Ok(PutResult { app_metadata: result.encode_to_vec().into() });
+            }
+            Command::CommandPreparedStatementUpdate(update) => (
+                self.prepared.get(&update.prepared_statement_handle)?.0,
+                prepared::parameters(messages).await?,
+            ),
+            Command::CommandStatementUpdate(update) => {
+                (update.query, prepared::parameters(messages).await?)
+            }
+            command => return Err(unsupported(&command)),
+        };
+        if rows.is_empty() {
+            rows.push(Vec::new());
+        }
+        let mut record_count = 0;
+        for parameters in rows {
+            match self.coordinator.execute(caller.clone(), sql.clone(), parameters).await? {
+                Answer::Count(rows) => record_count += rows as i64,
+                Answer::Nothing | Answer::Exchange(_) => {}
+                Answer::Rows(_) | Answer::Plan(_) | Answer::Query(_) => {
+                    return Err(Status::invalid_argument(
+                        "the statement has a result, so run it as a query",
+                    ));
+                }
+            }
+        }
+        Ok(PutResult { app_metadata: DoPutUpdateResult { record_count }.encode_to_vec().into() })
+    }
+}

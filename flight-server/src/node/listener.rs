@@ -1,0 +1,121 @@
+//! A listening port, and its connections once any TLS handshake is done.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+
+use crate::{Error, Result};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Port {
+    pub address: SocketAddr,
+    listener: TcpListener,
+}
+
+pub(crate) type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+pub(crate) struct Accepted {
+    pub stream: Stream,
+    pub local: SocketAddr,
+    pub remote: SocketAddr,
+}
+
+fn cannot_listen(address: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("cannot listen on {address}: {cause}"))
+}
+
+/// The address of `HOST:PORT`, or of the same after `grpc://`.
+pub(crate) async fn resolve(text: &str) -> Result<SocketAddr> {
+    let address = text.split_once("://").map_or(text, |(_, address)| address);
+    let found =
+        tokio::net::lookup_host(address).await.map_err(|cause| cannot_listen(text, cause))?;
+    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| cannot_listen(text, "no such host"))
+}
+
+impl Port {
+    pub fn bind(address: SocketAddr) -> Result<Self> {
+        let bind = || -> io::Result<Self> {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(cfg!(unix))?;
+            // Connections inherit this, so that one to a machine that vanished ends some day.
+            socket.set_keepalive(true)?;
+            socket.bind(address)?;
+            let listener = socket.listen(1024)?;
+            Ok(Self { address: listener.local_addr()?, listener })
+        };
+        bind().map_err(|cause| cannot_listen(address, cause))
+    }
+
+    /// Accepts connections until the receiver is dropped.
+    pub fn open(self, tls: Option<TlsAcceptor>) -> mpsc::Receiver<Accepted> {
+        let (ready, connections) = mpsc::channel(64);
+        tokio::spawn(async move {
+            loop {
+                tokio::select! {
+                    () = ready.closed() => return,
+                    accepted = self.listener.accept() => match accepted {
+                        Ok((stream, _)) => drop(tokio::spawn(greet(stream, tls.clone(), ready.clone()))),
+                        Err(error) => {
+                            // Out of file descriptors, most likely, until some connection ends.
+                            tracing::warn!("cannot accept a connection on {}: {error}", self.address);
+                            sleep(Duration::from_millis(200)).await;
+                        }
+                    },
+                }
+            }
+        });
+        connections
+    }
+}
+
+async fn greet(
+    stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+    ready: mpsc::Sender<Accepted>,
+) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let (local, remote) = (stream.local_addr()?, stream.peer_addr()?);
+    let stream = match tls {
+        None => Either::Left(stream),
+        Some(tls) => {
+            Either::Right(Box::new(timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??))
+        }
+    };
+    let _ = ready.send(Accepted { stream, local, remote }).await;
+    Ok(())
+}
+
+/// The URL of a node that listens on `address`. Its host is unspecified if that of `address` is.
+pub(crate) fn url_of(address: SocketAddr, encrypted: bool) -> String {
+    format!("{}://{address}", if encrypted { "grpc+tls" } else { "grpc" })
+}
+
+/// The host of a URL, with its brackets if it is an IPv6 address.
+pub(crate) fn host_of(url: &str) -> &str {
+    let address = url.split_once("://").map_or(url, |(_, address)| address);
+    address
+        .rsplit_once(':')
+        .filter(|(_, port)| !port.ends_with(']'))
+        .map_or(address, |(host, _)| host)
+}
+
+/// `url` with `host` in the place of an unspecified one, which others cannot connect to.
+pub(crate) fn specified(url: &str, host: &str) -> String {
+    match host_of(url) {
+        unspecified @ ("0.0.0.0" | "[::]") => url.replacen(unspecified, host, 1),
+        _ => url.to_owned(),
+    }
+}
+
+/// `url` as this machine can reach it.
+pub(crate) fn from_here(url: &str) -> String {
+    specified(url, if host_of(url) == "[::]" { "[::1]" } else { "127.0.0.1" })
+}

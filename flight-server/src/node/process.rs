@@ -1,0 +1,176 @@
+//! What the nodes of one process share: threads, the memory pool and the spill folder.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
+use flightx_exchange::SpillStore;
+use flightx_exchange::internal::panic_text;
+use flightx_planner::optimizer;
+use flightx_planner::settings::Settings;
+use flightx_planner::task::ExchangeMemory;
+use sysinfo::System;
+use tempfile::TempDir;
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::task::JoinError;
+use tokio_util::sync::CancellationToken;
+
+use crate::security::Tls;
+use crate::{Error, NodeOptions, Result, tables};
+
+/// Plans are trees, and much of DataFusion recurses over them. Only pages that are used cost memory.
+const STACK_BYTES: usize = 256 << 20;
+const SMALLEST_MEMORY_LIMIT: usize = 1 << 20;
+const SPILL_PREFIX: &str = "flightx-spill-";
+
+/// Dropping it stops every thread and removes the spill folder.
+pub(crate) struct Process {
+    pub shared: Arc<Resources>,
+    runtimes: Vec<Runtime>,
+    _spill_dir: (TempDir, Option<File>),
+}
+
+pub(crate) struct Resources {
+    /// Sockets and heartbeats, which must stay responsive however busy the operators are.
+    pub io: Handle,
+    pub cpu: Handle,
+    pub cores: usize,
+    pub memory_limit: usize,
+    pub exchange_memory: Arc<ExchangeMemory>,
+    pub spill: SpillStore,
+    pub tls: Tls,
+    /// What every SQL session and every task starts from.
+    pub state: SessionState,
+}
+
+impl Process {
+    pub fn start(options: &NodeOptions) -> Result<Self> {
+        options.security.check()?;
+        let tls = Tls::load(&options.security)?;
+        let memory_limit = options.memory_limit.unwrap_or_else(default_memory_limit);
+        if memory_limit < SMALLEST_MEMORY_LIMIT {
+            return Err(Error::invalid("the memory limit must be at least 1MiB"));
+        }
+        let parent = options.spill_dir.clone().unwrap_or_else(std::env::temp_dir);
+        let spill_dir = claim_spill_dir(&parent).map_err(|cause| {
+            Error::invalid(format!("cannot use the spill folder '{}': {cause}", parent.display()))
+        })?;
+        let (spill_path, spill_limit) = (spill_dir.0.path(), options.spill_limit as u64);
+        let disk = DiskManagerBuilder::default()
+            .with_mode(DiskManagerMode::Directories(vec![spill_path.to_owned()]))
+            .with_max_temp_directory_size(spill_limit);
+        let pool: Arc<dyn MemoryPool> = Arc::new(FairSpillPool::new(memory_limit));
+        let environment = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::clone(&pool))
+            .with_disk_manager_builder(disk)
+            .with_object_store_registry(tables::object_stores())
+            .build_arc()?;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let mut config =
+            tables::configure(SessionConfig::new()).with_option_extension(Settings::default());
+        optimizer::set_defaults(config.options_mut(), memory_limit);
+        let state = SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(environment)
+            .with_default_features()
+            .with_physical_optimizer_rules(optimizer::rules())
+            .build();
+        let (io, cpu) = (runtime("flightx-io", cores.div_ceil(2))?, runtime("flightx-cpu", cores)?);
+        let shared = Arc::new(Resources {
+            io: io.handle().clone(),
+            cpu: cpu.handle().clone(),
+            cores,
+            memory_limit,
+            exchange_memory: ExchangeMemory::new(&pool),
+            spill: SpillStore::new(spill_path, spill_limit),
+            tls,
+            state,
+        });
+        Ok(Self { shared, runtimes: vec![cpu, io], _spill_dir: spill_dir })
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.runtimes.drain(..).for_each(Runtime::shutdown_background);
+    }
+}
+
+impl Resources {
+    /// Runs `work` where the sockets are. It goes on if this future is dropped.
+    pub async fn on_io<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        self.io.spawn(work).await.map_err(lost)?
+    }
+
+    /// Runs `work` on a thread of its own, so that planning neither waits for operators nor holds
+    /// up the sockets. Dropping this future stops it when it next waits.
+    pub async fn aside<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let (wanted, cpu) = (CancellationToken::new(), self.cpu.clone());
+        let _guard = wanted.clone().drop_guard();
+        let thread =
+            self.cpu.spawn_blocking(move || cpu.block_on(wanted.run_until_cancelled(work)));
+        thread.await.map_err(lost)?.unwrap_or_else(|| Err(stopping()))
+    }
+}
+
+pub(crate) fn stopping() -> Error {
+    Error::unavailable("the server is shutting down")
+}
+
+fn lost(error: JoinError) -> Error {
+    match error.try_into_panic() {
+        Ok(panic) => Error::failed(format!("internal error: {}", panic_text(&*panic))),
+        Err(_) => stopping(),
+    }
+}
+
+fn runtime(name: &str, threads: usize) -> Result<Runtime> {
+    let mut builder = Builder::new_multi_thread();
+    builder.thread_name(name).worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all();
+    builder.build().map_err(|cause| Error::failed(format!("cannot start threads: {cause}")))
+}
+
+fn default_memory_limit() -> usize {
+    let known = System::new().map(|mut system| {
+        system.refresh_memory();
+        [Some(system.total_memory()), system.cgroup_limits().map(|limits| limits.total_memory)]
+    });
+    let known = known.into_iter().flatten().flatten().filter(|all| *all > 0);
+    usize::try_from(known.min().unwrap_or(4 << 30) / 5 * 3).unwrap_or(usize::MAX)
+}
+
+/// Makes this process's folder, and removes those whose process is gone. A folder is in use while
+/// it is locked, and the system releases a lock however its holder ends.
+fn claim_spill_dir(parent: &Path) -> std::io::Result<(TempDir, Option<File>)> {
+    let locked = |dir: &Path| File::open(dir).ok().filter(|dir| dir.try_lock().is_ok());
+    fs::create_dir_all(parent)?;
+    for entry in fs::read_dir(parent)?.flatten() {
+        let is_ours = entry.file_name().to_string_lossy().starts_with(SPILL_PREFIX)
+            && entry.file_type().is_ok_and(|kind| kind.is_dir());
+        if let Some(_lock) = is_ours.then(|| locked(&entry.path())).flatten() {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    loop {
+        let dir = builder.prefix(SPILL_PREFIX).tempdir_in(parent)?;
+        let lock = File::open(dir.path()).ok().filter(|dir| dir.lock().is_ok());
+        // A process that started at the same moment may have taken it for abandoned.
+        if dir.path().exists() {
+            return Ok((dir, lock));
+        }
+    }
+}

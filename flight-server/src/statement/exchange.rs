@@ -1,0 +1,144 @@
+//! `CREATE EXCHANGE`, from its name up to `AS`.
+
+use std::time::Duration;
+
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+use flightx_exchange::MAX_LANES;
+
+use super::{eat, expect};
+use crate::node::INTERNAL;
+use crate::{Error, Result, parse_size, tables};
+
+const MAX_NAME_BYTES: usize = 255;
+const MAX_PRODUCERS: usize = 4096;
+const OPTIONS: [&str; 6] =
+    ["buffer_size", "retain", "stall_timeout", "idle_timeout", "producers", "commit"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Spread {
+    Single,
+    Hash(Vec<String>),
+    Broadcast,
+    Shared,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ExchangeSpec {
+    pub name: String,
+    pub spread: Spread,
+    pub partitions: usize,
+    pub buffer_size: usize,
+    pub retain: bool,
+    pub stall_timeout: Duration,
+    pub idle_timeout: Duration,
+    pub producers: usize,
+    pub commit: bool,
+}
+
+pub(super) fn parse(parser: &mut Parser<'_>) -> Result<ExchangeSpec> {
+    let name = parser.parse_identifier()?.value;
+    let (spread, partitions) = if eat(parser, "PARTITION") {
+        expect(parser, "BY HASH")?;
+        parser.expect_token(&Token::LParen)?;
+        let keys = parser.parse_comma_separated(Parser::parse_identifier)?;
+        parser.expect_token(&Token::RParen)?;
+        expect(parser, "INTO")?;
+        (Spread::Hash(keys.into_iter().map(|key| key.value).collect()), partitions(parser)?)
+    } else if eat(parser, "BROADCAST") {
+        expect(parser, "TO")?;
+        (Spread::Broadcast, partitions(parser)?)
+    } else {
+        (if eat(parser, "SHARED") { Spread::Shared } else { Spread::Single }, 1)
+    };
+    let mut spec = ExchangeSpec {
+        name,
+        spread,
+        partitions,
+        buffer_size: 32 << 20,
+        retain: false,
+        stall_timeout: Duration::from_secs(2),
+        idle_timeout: Duration::from_secs(3600),
+        producers: 1,
+        commit: false,
+    };
+    if eat(parser, "WITH") {
+        parser.expect_token(&Token::LParen)?;
+        let options = parser.parse_comma_separated(|parser| {
+            let name = parser.parse_identifier()?.value;
+            parser.expect_token(&Token::Eq)?;
+            let value = parser.parse_value()?.value;
+            Ok((name, value.clone().into_string().unwrap_or_else(|| value.to_string())))
+        })?;
+        parser.expect_token(&Token::RParen)?;
+        for (name, value) in options {
+            let name = tables::resolve_name("exchange option", &name, &OPTIONS)?;
+            let wrong = |why| Error::invalid(format!("cannot set {name} to '{value}': {why}"));
+            spec.set(name, &value).map_err(wrong)?;
+        }
+    }
+    Ok(spec)
+}
+
+fn partitions(parser: &mut Parser<'_>) -> Result<usize> {
+    let token = parser.next_token();
+    let Token::Number(digits, _) = &token.token else {
+        return Ok(parser.expected("the number of partitions", token)?);
+    };
+    digits.parse().ok().filter(|count| (1..=MAX_LANES).contains(count)).ok_or_else(|| {
+        Error::invalid(format!("an exchange has 1 to {MAX_LANES} partitions, not {digits}"))
+    })
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let number = text.trim().trim_end_matches(char::is_alphabetic);
+    let unit_seconds = match text.trim()[number.len()..].to_ascii_lowercase().as_str() {
+        "ms" => 0.001,
+        "" | "s" => 1.0,
+        "m" | "min" => 60.0,
+        "h" => 3600.0,
+        "d" => 86_400.0,
+        _ => f64::NAN,
+    };
+    let seconds = number.trim().parse().unwrap_or(f64::NAN) * unit_seconds;
+    match (0.001..=365.0 * 86_400.0).contains(&seconds) {
+        true => Ok(Duration::from_secs_f64(seconds)),
+        false => Err("use a time from 1ms to 365d, such as 500ms, 2s, 5m or 1h".to_owned()),
+    }
+}
+
+impl ExchangeSpec {
+    fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let flag = || value.to_ascii_lowercase().parse().map_err(|_| "use true or false");
+        match name {
+            "buffer_size" => match parse_size(value).map_err(|error| error.to_string())? {
+                0 => return Err("it must be above 0".to_owned()),
+                bytes => self.buffer_size = bytes,
+            },
+            "retain" => self.retain = flag()?,
+            "commit" => self.commit = flag()?,
+            "stall_timeout" => self.stall_timeout = duration(value)?,
+            "idle_timeout" => self.idle_timeout = duration(value)?,
+            _ => {
+                let count = value.parse().ok().filter(|count| (1..=MAX_PRODUCERS).contains(count));
+                self.producers = count.ok_or(format!("use 1 to {MAX_PRODUCERS}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn check(&self, has_query: bool) -> Result<()> {
+        let fault = if self.name.is_empty() || self.name.len() > MAX_NAME_BYTES {
+            format!("an exchange's name has 1 to {MAX_NAME_BYTES} bytes")
+        } else if self.name.starts_with(INTERNAL) {
+            format!("an exchange's name cannot begin with {INTERNAL}")
+        } else if self.spread == Spread::Shared && self.retain {
+            "SHARED cannot have retain = true: each page goes to whichever reader asks".to_owned()
+        } else if has_query && (self.producers > 1 || self.commit) {
+            "producers and commit are for uploads, so they cannot go with AS".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(fault))
+    }
+}

@@ -1,0 +1,144 @@
+//! How large and how deep a statement may be, so that no stack can overflow on one.
+//!
+//! The parser makes a tree as deep as a chain of operators is long. So the tokens are checked before
+//! there is a tree, chains of AND and OR are then balanced, and what remains is measured.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::parser::{CopyToSource, Statement};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Value, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use crate::{Error, Result};
+
+pub(crate) const MAX_SQL_BYTES: usize = 16 << 20;
+const MAX_NESTING: usize = 1000;
+/// The parser takes several of its own levels for one of a subquery.
+pub(super) const PARSER_DEPTH: usize = 4 * MAX_NESTING + 100;
+/// Operators on one path down an expression, such as the terms of a sum.
+const MAX_EXPRESSION_DEPTH: usize = 4 * MAX_NESTING + 100;
+/// Tokens between two commas, with those of the brackets around them.
+const MAX_RUN_TOKENS: usize = 500_000;
+const MAX_SET_OPERATIONS: usize = 4096;
+/// Shorter chains keep the shape that they were written in.
+const LONG_CHAIN: usize = 32;
+
+pub(crate) fn too_deep() -> Error {
+    Error::invalid(format!("the statement is nested too deeply: the limit is {MAX_NESTING} levels"))
+}
+
+pub(crate) fn check_length(bytes: usize) -> Result<()> {
+    if bytes > MAX_SQL_BYTES {
+        return Err(Error::invalid(format!(
+            "the statement has {bytes} bytes, and the limit is 16 MiB"
+        )));
+    }
+    Ok(())
+}
+
+pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
+    // The run of tokens so far, and what it was at each open bracket.
+    let (mut run, mut opened, mut set_operations) = (0, Vec::new(), 0);
+    for token in tokens {
+        match &token.token {
+            Token::Whitespace(_) => continue,
+            Token::LParen | Token::LBracket | Token::LBrace => opened.push(run),
+            Token::RParen | Token::RBracket | Token::RBrace => run = opened.pop().unwrap_or(run),
+            Token::Comma => run = opened.last().copied().unwrap_or(0),
+            Token::Word(word) => {
+                use Keyword::{EXCEPT, INTERSECT, MINUS, UNION};
+                set_operations +=
+                    usize::from(matches!(word.keyword, UNION | INTERSECT | EXCEPT | MINUS));
+            }
+            _ => {}
+        }
+        run += 1;
+        if opened.len() > MAX_NESTING {
+            return Err(too_deep());
+        } else if run > MAX_RUN_TOKENS {
+            let message =
+                format!("an expression is too long: the limit is {MAX_RUN_TOKENS} tokens");
+            return Err(Error::invalid(message));
+        } else if set_operations > MAX_SET_OPERATIONS {
+            let message = format!("too many set operations: the limit is {MAX_SET_OPERATIONS}");
+            return Err(Error::invalid(message));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn flatten_and_check(statement: &mut Statement) -> Result<()> {
+    let mut balancer = Balancer { depth: 0 };
+    let outcome = match statement {
+        Statement::Statement(statement) => statement.visit(&mut balancer),
+        Statement::CopyTo(copy) => match &mut copy.source {
+            CopyToSource::Query(query) => query.visit(&mut balancer),
+            CopyToSource::Relation(_) => ControlFlow::Continue(()),
+        },
+        _ => ControlFlow::Continue(()),
+    };
+    outcome.break_value().map_or(Ok(()), Err)
+}
+
+struct Balancer {
+    depth: usize,
+}
+
+impl VisitorMut for Balancer {
+    type Break = Error;
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        self.depth += 1;
+        if self.depth > MAX_EXPRESSION_DEPTH {
+            let limit = format!("{}, or {} operators in a row", too_deep(), 4 * MAX_NESTING);
+            return ControlFlow::Break(Error::invalid(limit));
+        }
+        balance(expr);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+}
+
+/// Makes a long chain of ANDs or of ORs a balanced tree, with its terms in the same order.
+fn balance(expr: &mut Expr) {
+    let Expr::BinaryOp { op: chained @ (BinaryOperator::And | BinaryOperator::Or), .. } = expr
+    else {
+        return;
+    };
+    let chained = chained.clone();
+    let links = std::iter::successors(Some(&*expr), |link| match link {
+        Expr::BinaryOp { left, op, .. } if *op == chained => Some(&**left),
+        _ => None,
+    });
+    if links.take(LONG_CHAIN).count() < LONG_CHAIN {
+        return;
+    }
+    let (mut rest, mut terms) = (std::mem::replace(expr, Expr::value(Value::Null)), Vec::new());
+    loop {
+        match rest {
+            Expr::BinaryOp { left, op, right } if op == chained => {
+                terms.push(*right);
+                rest = *left;
+            }
+            first => break terms.push(first),
+        }
+    }
+    terms.reverse();
+    while terms.len() > 1 {
+        let mut level = std::mem::take(&mut terms).into_iter();
+        while let Some(left) = level.next() {
+            terms.push(match level.next() {
+                Some(right) => {
+                    Expr::BinaryOp { left: left.into(), op: chained.clone(), right: right.into() }
+                }
+                None => left,
+            });
+        }
+    }
+    *expr = terms.remove(0);
+}

@@ -1,0 +1,111 @@
+//! The web UI: its files, the JSON that it shows, Prometheus metrics and a health check.
+
+mod assets;
+mod guard;
+mod metrics;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router, middleware};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+pub(crate) use self::guard::Guard;
+use crate::coordinator::{self, Coordinator};
+use crate::node::listener::{self, Accepted, Port, Stream};
+use crate::statement::Listing;
+use crate::{Error, Result};
+
+type Shared = State<Arc<Coordinator>>;
+
+/// Serves the UI on `port`, and returns its URL.
+pub(crate) fn start(port: Port, guard: Guard, coordinator: Arc<Coordinator>) -> String {
+    let (address, tls) = (port.address, coordinator.node.resources.tls.acceptor("http/1.1"));
+    let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
+    let list = |key: &'static str, listing| {
+        get(async move |State(shared): Shared| Json(json!({ key: shared.list(listing) })))
+    };
+    let files = assets::ASSETS.iter().fold(Router::new(), |router, &(path, kind, content)| {
+        router.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], content)))
+    });
+    let router = files
+        .route("/api/cluster", get(cluster))
+        .route("/api/workers", list("workers", Listing::Workers))
+        .route("/api/exchanges", list("exchanges", Listing::Exchanges))
+        .route("/api/queries", list("queries", Listing::Queries))
+        .route("/api/queries/{id}", get(query))
+        .route("/api/queries/{id}/kill", post(kill))
+        .route("/metrics", get(metrics))
+        .route(guard::HEALTH, get(health))
+        .layer(middleware::from_fn_with_state(Arc::new(guard), guard::check))
+        .with_state(coordinator);
+    tokio::spawn(axum::serve(Connections(port.open(tls), address), router).into_future());
+    listener::from_here(&url)
+}
+
+struct Connections(mpsc::Receiver<Accepted>, SocketAddr);
+
+impl axum::serve::Listener for Connections {
+    type Io = Stream;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Stream, SocketAddr) {
+        match self.0.recv().await {
+            Some(Accepted { stream, remote, .. }) => (stream, remote),
+            None => std::future::pending().await,
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<SocketAddr> {
+        Ok(self.1)
+    }
+}
+
+fn not_found(error: Error) -> Response {
+    (StatusCode::NOT_FOUND, Json(json!({ "error": error.to_string() }))).into_response()
+}
+
+async fn cluster(State(coordinator): Shared) -> Json<Value> {
+    let queries = coordinator.queries.all();
+    Json(json!({
+        "version": crate::VERSION,
+        "url": coordinator.settings.url,
+        "uptime_ms": coordinator.started.elapsed().as_millis() as u64,
+        "running_queries": queries.iter().filter(|query| query.state() == coordinator::State::Running).count(),
+        "queued_queries": coordinator.admission.queued(),
+        "workers": coordinator.workers.all().len(),
+        "exchanges": coordinator.exchanges.all().len(),
+    }))
+}
+
+async fn query(State(coordinator): Shared, Path(id): Path<String>) -> Response {
+    coordinator
+        .queries
+        .get(&id)
+        .map_or_else(not_found, |query| Json(query.details()).into_response())
+}
+
+async fn kill(State(coordinator): Shared, Path(id): Path<String>) -> Response {
+    let killed = coordinator.queries.get(&id).map(|query| query.kill());
+    killed.map_or_else(not_found, |()| StatusCode::NO_CONTENT.into_response())
+}
+
+async fn metrics(State(coordinator): Shared) -> Result<impl IntoResponse, StatusCode> {
+    let text = metrics::render(&coordinator).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok((
+        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        text,
+    ))
+}
+
+async fn health(State(coordinator): Shared) -> (StatusCode, &'static str) {
+    match coordinator.admission.check_open() {
+        Ok(()) => (StatusCode::OK, "ok\n"),
+        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
+    }
+}

@@ -1,0 +1,132 @@
+//! A worker's side of staying in the cluster: joining, taking up a cut link, and joining afresh.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow_flight::flight_service_client::FlightServiceClient;
+use flightx_exchange::{ErrorKind, MAX_MESSAGE_BYTES, tuned_endpoint};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
+use tonic::transport::Endpoint;
+
+use super::orders::Service;
+use crate::control::{self, Ending, Hello, NO_BODY, Welcome, Wire};
+use crate::node::Node;
+use crate::security::{Trust, authorized, unguessable};
+use crate::{Error, Result};
+
+const FIRST_JOIN_TIMEOUT: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+/// Less than the coordinator's patience, so that a new connection can still replace a stalled one.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// How long tasks are kept for a coordinator that cannot be reached.
+const RESUME_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Membership {
+    node: Arc<Node>,
+    coordinator: String,
+    endpoint: Endpoint,
+    advertised: String,
+    trust: Trust,
+}
+
+impl Membership {
+    pub fn new(node: Arc<Node>, coordinator: String, url: String, trust: Trust) -> Result<Self> {
+        let endpoint = tuned_endpoint(node.resources.tls.endpoint(&coordinator, trust)?);
+        Ok(Self { node, coordinator, endpoint, advertised: url, trust })
+    }
+
+    /// Joins. The future that it returns does the work, until the worker has drained or is refused.
+    pub async fn join(
+        self,
+        draining: CancellationToken,
+    ) -> Result<impl Future<Output = Result<()>>> {
+        let mut id = unguessable();
+        let mut joined = self.call(&id, None, Some(FIRST_JOIN_TIMEOUT)).await?;
+        Ok(async move {
+            loop {
+                let service = Service::new(Arc::clone(&self.node));
+                let reason = tokio::select! {
+                    reason = self.stay(&id, &service, joined) => reason,
+                    () = service.drain_after(&draining) => return Ok(()),
+                };
+                tracing::warn!("lost the coordinator, and dropped its tasks: {reason}");
+                service.drop_tasks(&Error::unavailable(format!(
+                    "the worker at {} lost its coordinator",
+                    self.advertised
+                )));
+                id = unguessable();
+                let again = draining.run_until_cancelled(self.call(&id, None, None));
+                let Some(again) = again.await.transpose()? else { return Ok(()) };
+                tracing::info!("joined {} again, as {}", self.coordinator, again.1.name);
+                joined = again;
+            }
+        })
+    }
+
+    /// Serves one membership, over as many connections as it takes. Returns why it ended.
+    async fn stay(&self, id: &str, service: &Arc<Service>, mut joined: (Wire, Welcome)) -> Error {
+        loop {
+            let (wire, Welcome { received, .. }) = joined;
+            let (heartbeat, obey) =
+                (|| service.heartbeat(), |order, body| service.obey(order, body));
+            if let Ending::Garbled(error) =
+                service.link.converse(wire, received, PATIENCE, heartbeat, obey).await
+            {
+                return error;
+            }
+            match self.call(id, Some(service.link.received()), Some(RESUME_TIMEOUT)).await {
+                Ok(again) => joined = again,
+                Err(error) => return error,
+            }
+        }
+    }
+
+    /// Tries until the coordinator answers, one way or the other, or `patience` has run out.
+    async fn call(
+        &self,
+        id: &str,
+        received: Option<u64>,
+        patience: Option<Duration>,
+    ) -> Result<(Wire, Welcome)> {
+        let began = Instant::now();
+        loop {
+            let silent = |_| Error::unavailable(format!("{} does not answer", self.coordinator));
+            match timeout(CALL_TIMEOUT, self.greet(id, received)).await.map_err(silent).flatten() {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Failed)
+                        && patience.is_none_or(|patience| began.elapsed() < patience) =>
+                {
+                    let pause = began.elapsed() / 2;
+                    sleep(pause.clamp(Duration::from_millis(5), Duration::from_millis(500))).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn greet(&self, id: &str, received: Option<u64>) -> Result<(Wire, Welcome)> {
+        let Node { gate, resources, .. } = &*self.node;
+        let hello = Hello {
+            version: control::build(),
+            id: id.to_owned(),
+            url: self.advertised.clone(),
+            cores: resources.cores,
+            received,
+            owner: (self.trust == Trust::OwnCertificate).then(|| gate.owner.reveal().to_owned()),
+            status: self.node.status(),
+        };
+        let (outgoing, messages) = mpsc::channel(16);
+        let _ = outgoing.try_send(control::encode(&hello, NO_BODY));
+        let mut client = FlightServiceClient::new(self.endpoint.connect_lazy())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let refused = |status| Error::from_peer(&self.coordinator, &status);
+        let request = authorized(ReceiverStream::new(messages), gate.cluster.as_ref())?;
+        let mut incoming = client.do_exchange(request).await.map_err(refused)?.into_inner();
+        let hung_up = || Error::unavailable(format!("{} hung up", self.coordinator));
+        let welcome = incoming.message().await.map_err(refused)?.ok_or_else(hung_up)?;
+        Ok((Wire { incoming, outgoing }, control::decode(&welcome)?))
+    }
+}

@@ -1,0 +1,132 @@
+//! A worker: a node that runs the tasks that its coordinator gives it.
+
+mod membership;
+mod orders;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::membership::Membership;
+use crate::node::listener::{self, Port};
+use crate::node::{Node, Process};
+use crate::security::{Gate, Token, Trust};
+use crate::{Error, NodeOptions, Result, front};
+
+/// Builds a [`Worker`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct WorkerBuilder {
+    join: String,
+    listen: String,
+    advertise: Option<String>,
+    node: NodeOptions,
+}
+
+/// A worker with threads of its own. If its coordinator goes, it drops its tasks, and joins again
+/// when that returns. Dropping it stops it.
+pub struct Worker {
+    url: String,
+    draining: CancellationToken,
+    drain_timeout: Duration,
+    /// `Ok` once it has drained, and `Err` once it has been refused for good.
+    ended: watch::Receiver<Option<Result<()>>>,
+    _process: Process,
+}
+
+impl WorkerBuilder {
+    /// The `HOST:PORT` at which to serve the other nodes. The default is a free port on loopback.
+    pub fn listen(mut self, address: impl Into<String>) -> Self {
+        self.listen = address.into();
+        self
+    }
+
+    /// The URL at which the other nodes reach this one, if not where it listens.
+    pub fn advertise(mut self, url: impl Into<String>) -> Self {
+        self.advertise = Some(url.into());
+        self
+    }
+
+    /// Memory, disk and security.
+    pub fn node(mut self, options: NodeOptions) -> Self {
+        self.node = options;
+        self
+    }
+
+    /// Returns once the worker has joined. It tries for ten seconds to reach the coordinator.
+    pub async fn start(self) -> Result<Worker> {
+        let (process, draining) = (Process::start(&self.node)?, CancellationToken::new());
+        let (resources, drain_timeout) = (Arc::clone(&process.shared), self.node.drain_timeout);
+        let (end, ended) = watch::channel(None);
+        let drain = draining.clone();
+        let url = process.shared.on_io(async move {
+            let (security, address) = (&self.node.security, listener::resolve(&self.listen).await?);
+            security.require(address, &security.cluster_token, "FLIGHTX_CLUSTER_TOKEN")?;
+            if let Some(url) = &self.advertise {
+                resources.tls.endpoint(url, Trust::Authority)?;
+            }
+            // Only `status` is open to clients here.
+            let client = (security.token.clone())
+                .or_else(|| security.is_exposed(address).then(Token::random));
+            let gate =
+                Gate { client, cluster: security.cluster_token.clone(), owner: Token::random() };
+            let node = Node::new(&resources, gate, Some(self.join.clone()));
+            let port = Port::bind(address)?;
+            let url = listener::url_of(port.address, resources.tls.is_on());
+            tokio::spawn(front::serve(port, Arc::clone(&node), None));
+            let advertised = self.advertise.unwrap_or_else(|| url.clone());
+            let membership = Membership::new(node, self.join, advertised, Trust::Authority)?;
+            let serving = membership.join(drain).await?;
+            tokio::spawn(async move { end.send_replace(Some(serving.await)) });
+            Ok(url)
+        });
+        Ok(Worker { url: url.await?, draining, drain_timeout, ended, _process: process })
+    }
+}
+
+impl Worker {
+    /// Starts a worker for the coordinator at `grpc://HOST:PORT`.
+    pub fn builder(coordinator: impl Into<String>) -> WorkerBuilder {
+        WorkerBuilder {
+            join: coordinator.into(),
+            listen: "127.0.0.1:0".to_owned(),
+            advertise: None,
+            node: NodeOptions::default(),
+        }
+    }
+
+    /// Where it listens, with the real port.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// Takes no new queries, and waits for those that it has, up to the drain timeout.
+    pub async fn drain(&self) {
+        self.draining.cancel();
+        let mut ended = self.ended.clone();
+        let _ = tokio::time::timeout(self.drain_timeout, ended.wait_for(Option::is_some)).await;
+    }
+
+    /// Returns if a coordinator that came back refuses this worker, as one of another build does.
+    pub async fn refused(&self) -> Error {
+        let mut ended = self.ended.clone();
+        let outcome = ended.wait_for(Option::is_some).await.ok().and_then(|end| end.clone());
+        match outcome {
+            Some(Err(error)) => error,
+            Some(Ok(())) => std::future::pending().await,
+            None => Error::failed("the worker stopped unexpectedly"),
+        }
+    }
+
+    /// Stops at once. Its coordinator retries or fails the queries that were using it.
+    pub async fn stop(self) {}
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker").field("url", &self.url).finish_non_exhaustive()
+    }
+}
