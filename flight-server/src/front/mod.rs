@@ -6,6 +6,7 @@ mod metadata;
 mod named;
 mod prepared;
 mod results;
+mod service;
 mod session_options;
 mod sessions;
 mod sql;
@@ -79,23 +80,12 @@ impl Front {
             )),
         }
     }
-}
-
-#[tonic::async_trait]
-impl FlightService for Front {
-    type HandshakeStream = Replies<HandshakeResponse>;
-    type ListFlightsStream = Replies<FlightInfo>;
-    type DoGetStream = Replies<FlightData>;
-    type DoPutStream = Replies<PutResult>;
-    type DoExchangeStream = Replies<FlightData>;
-    type DoActionStream = Replies<arrow_flight::Result>;
-    type ListActionsStream = Replies<ActionType>;
 
     /// The password was the token, and comes back as the bearer token for later calls.
     async fn handshake(
         &self,
         request: Request<Streaming<HandshakeRequest>>,
-    ) -> Reply<Self::HandshakeStream> {
+    ) -> Reply<Replies<HandshakeResponse>> {
         self.for_client(&request)?;
         let offered = request
             .metadata()
@@ -113,7 +103,7 @@ impl FlightService for Front {
         Ok(response)
     }
 
-    async fn list_flights(&self, request: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
+    async fn list_flights(&self, request: Request<Criteria>) -> Reply<Replies<FlightInfo>> {
         let all = self.for_client(&request)?.coordinator.exchanges.all();
         Ok(Response::new(stream::iter(all).map(|named| Ok(named::flight_info(&named)?)).boxed()))
     }
@@ -147,7 +137,7 @@ impl FlightService for Front {
         Ok(Response::new(SchemaResult { schema: sql::schema_bytes(&schema)? }))
     }
 
-    async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
+    async fn do_get(&self, request: Request<Ticket>) -> Reply<Replies<FlightData>> {
         let ticket = &request.get_ref().ticket;
         if results::is_ticket(ticket) {
             let sql = self.for_client(&request)?;
@@ -161,7 +151,7 @@ impl FlightService for Front {
         named::read(&self.for_client(&request)?.coordinator, &name, request).await
     }
 
-    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Replies<PutResult>> {
         let sql = self.for_client(&request)?;
         let (call, mut messages) = (sql.call(&request)?, request.into_inner());
         let first = messages.message().await?.unwrap_or_default();
@@ -180,7 +170,7 @@ impl FlightService for Front {
     async fn do_exchange(
         &self,
         request: Request<Streaming<FlightData>>,
-    ) -> Reply<Self::DoExchangeStream> {
+    ) -> Reply<Replies<FlightData>> {
         Self::check_node(&request)?;
         let host = match request.remote_addr().map(|address| address.ip().to_canonical()) {
             Some(std::net::IpAddr::V6(address)) => format!("[{address}]"),
@@ -194,7 +184,7 @@ impl FlightService for Front {
         Ok(Response::new(ReceiverStream::new(messages).map(Ok).boxed()))
     }
 
-    async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
+    async fn do_action(&self, request: Request<Action>) -> Reply<Replies<arrow_flight::Result>> {
         if let Some(name) = action_buffer(request.get_ref()).transpose()? {
             if name.starts_with(INTERNAL) {
                 Self::check_node(&request)?;
@@ -215,7 +205,7 @@ impl FlightService for Front {
         self.for_client(&request)?.act(request).await
     }
 
-    async fn list_actions(&self, request: Request<Empty>) -> Reply<Self::ListActionsStream> {
+    async fn list_actions(&self, request: Request<Empty>) -> Reply<Replies<ActionType>> {
         let own =
             actions::ALL.iter().filter(|(name, _)| self.sql.is_some() || *name == actions::STATUS);
         let own = own.map(|(name, text)| {
