@@ -107,7 +107,8 @@ impl DistributedPlan {
         optimizer::configure(options, drivers);
         options.extensions.insert(settings.clone());
 
-        let mut physical = state.query_planner().create_physical_plan(query, &state).await?;
+        let query = codec::fold_window_filters(query)?;
+        let mut physical = state.query_planner().create_physical_plan(&query, &state).await?;
         if settings.runtime_filters {
             physical = filters::insert(physical, &settings)?;
         }

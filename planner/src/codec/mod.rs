@@ -4,6 +4,8 @@
 //! about fifty nodes. So here nodes lie in a flat table and refer to each other by index, and so do
 //! the lower parts of deep expressions.
 
+mod windows;
+
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -29,6 +31,7 @@ use datafusion_proto::protobuf::{
 };
 use prost::Message;
 
+pub(crate) use self::windows::fold_window_filters;
 use crate::scan::Scan;
 use crate::step::Step;
 use crate::{Expr, Plan};
@@ -64,6 +67,8 @@ struct Node {
     schema: Vec<u8>,
     #[prost(uint32, tag = "6")]
     partitions: u32,
+    #[prost(message, repeated, tag = "7")]
+    windows: Vec<windows::Flags>,
 }
 
 /// Encodes the plan of task `share.0` of `share.1`, or with `None` a trial that has no files.
@@ -126,7 +131,8 @@ impl Coder {
     fn node(&self, index: usize, context: &PhysicalPlanDecodeContext<'_>) -> Result<Plan> {
         let node = self.read.nodes.get(index).ok_or_else(|| garbled("a node is missing"))?;
         if let Some(datafusion) = &node.datafusion {
-            return self.default_proto_to_execution_plan(datafusion, context);
+            let decoded = self.default_proto_to_execution_plan(datafusion, context)?;
+            return windows::restore(decoded, &node.windows);
         }
         let schema: SchemaRef = StreamReader::try_new(&node.schema[..], None)?.schema();
         let input = node.input.as_ref().map(|input| self.proto_to_execution_plan(input, context));
@@ -142,12 +148,12 @@ impl Coder {
             let exprs = step.exprs.iter().map(|expr| self.physical_expr_to_proto(expr, codec));
             let input = step.input.as_ref().map(|input| self.execution_plan_to_proto(input, codec));
             return Ok(Node {
-                datafusion: None,
                 op: serde_json::to_string(&step.op).map_err(garbled)?,
                 exprs: exprs.collect::<Result<_>>()?,
                 input: input.transpose()?,
                 schema: ipc(&step.schema(), None)?,
                 partitions: step.partitions() as u32,
+                ..Node::default()
             });
         }
         let plan = match (Scan::of(&**plan), self.share) {
@@ -158,9 +164,10 @@ impl Coder {
             }
             (None, _) => Arc::clone(plan),
         };
+        let windows = windows::flags(&plan)?;
         let datafusion =
             PhysicalPlanNode::try_from_physical_plan_with_converter(plan, codec, self)?;
-        Ok(Node { datafusion: Some(datafusion), ..Node::default() })
+        Ok(Node { datafusion: Some(datafusion), windows, ..Node::default() })
     }
 
     /// Sends a subquery's value along, and returns its index among those that are sent.

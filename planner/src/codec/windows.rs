@@ -1,0 +1,181 @@
+//! What datafusion-proto drops from a window function without a word: `IGNORE NULLS`, `FILTER`, and
+//! that the optimizer has reversed it to save a sort.
+//!
+//! DataFusion shows these only in `Debug` text. Any text that is not as expected keeps the window
+//! on the coordinator.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Result, not_impl_err};
+use datafusion::logical_expr::{Expr, LogicalPlan, ReversedUDWF, when};
+use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
+use datafusion::physical_expr::window::{
+    PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr, WindowExpr,
+};
+use datafusion::physical_plan::windows::{
+    BoundedWindowAggExec, WindowAggExec, WindowUDFExpr, create_udwf_window_expr,
+};
+
+use super::garbled;
+use crate::Plan;
+
+/// Aggregates to which a row whose first argument is NULL is as good as no row.
+const SKIP_NULLS: [&str; 19] = [
+    "count",
+    "sum",
+    "avg",
+    "min",
+    "max",
+    "median",
+    "bool_and",
+    "bool_or",
+    "bit_and",
+    "bit_or",
+    "bit_xor",
+    "var",
+    "var_pop",
+    "stddev",
+    "stddev_pop",
+    "corr",
+    "covar_samp",
+    "covar_pop",
+    "approx_distinct",
+];
+
+#[derive(Clone, Copy, prost::Message)]
+pub(super) struct Flags {
+    #[prost(bool, tag = "1")]
+    reversed: bool,
+    #[prost(bool, tag = "2")]
+    ignore_nulls: bool,
+}
+
+/// A `FILTER` cannot be sent at all, so `sum(x) FILTER (WHERE c)` over a window becomes
+/// `sum(CASE WHEN c THEN x END)`.
+pub(crate) fn fold_window_filters(query: &LogicalPlan) -> Result<LogicalPlan> {
+    let fold = |expr: Expr| match expr {
+        Expr::WindowFunction(mut window) if SKIP_NULLS.contains(&window.fun.name()) => {
+            let params = &mut window.params;
+            let Some((first, filter)) = params.args.first_mut().zip(params.filter.take()) else {
+                return Ok(Transformed::no(Expr::WindowFunction(window)));
+            };
+            *first = when(*filter, first.clone()).end()?;
+            Ok(Transformed::yes(Expr::WindowFunction(window)))
+        }
+        other => Ok(Transformed::no(other)),
+    };
+    let keeping_name = |expr: Expr| {
+        let name = expr.schema_name().to_string();
+        let folded = expr.transform_down(fold)?;
+        match folded.transformed {
+            true => Ok(folded.update_data(|expr| expr.unalias().alias(name))),
+            false => Ok(folded),
+        }
+    };
+    let folded = query.clone().transform_up_with_subqueries(|node| match node {
+        LogicalPlan::Window(_) => node.map_expressions(keeping_name),
+        other => Ok(Transformed::no(other)),
+    });
+    folded.data()
+}
+
+fn functions(node: &Plan) -> &[Arc<dyn WindowExpr>] {
+    let whole = node.downcast_ref().map(WindowAggExec::window_expr);
+    whole.or_else(|| node.downcast_ref().map(BoundedWindowAggExec::window_expr)).unwrap_or_default()
+}
+
+fn aggregate(window: &dyn WindowExpr) -> Option<&AggregateFunctionExpr> {
+    let any = window.as_any();
+    let plain = any.downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
+    plain.or_else(|| any.downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr))
+}
+
+fn builtin(window: &dyn WindowExpr) -> Option<&WindowUDFExpr> {
+    window
+        .as_any()
+        .downcast_ref::<StandardWindowExpr>()?
+        .get_standard_func_expr()
+        .as_any()
+        .downcast_ref()
+}
+
+/// One entry for each window function of `node`.
+pub(super) fn flags(node: &Plan) -> Result<Vec<Flags>> {
+    let of = |window: &dyn WindowExpr| {
+        if let Some(aggregate) = aggregate(window) {
+            let (reversed, ignore_nulls) = (aggregate.is_reversed(), aggregate.ignore_nulls());
+            let unfiltered = format!("{window:?}").ends_with(" filter: None }");
+            return unfiltered.then_some(Flags { reversed, ignore_nulls });
+        }
+        let text = format!("{:?}", builtin(window)?);
+        let (_, last_fields) = text.strip_suffix(" }")?.rsplit_once(" is_reversed: ")?;
+        let (reversed, ignore_nulls) = last_fields.split_once(", ignore_nulls: ")?;
+        Some(Flags { reversed: reversed.parse().ok()?, ignore_nulls: ignore_nulls.parse().ok()? })
+    };
+    let known = |window: &Arc<dyn WindowExpr>| match of(&**window) {
+        Some(flags) => Ok(flags),
+        None => not_impl_err!("{} cannot be sent to a worker", window.name()),
+    };
+    functions(node).iter().map(known).collect()
+}
+
+/// Gives a decoded node its flags back.
+pub(super) fn restore(node: Plan, flags: &[Flags]) -> Result<Plan> {
+    let (true, [input]) =
+        (flags.iter().any(|f| f.reversed || f.ignore_nulls), &node.children()[..])
+    else {
+        return Ok(node);
+    };
+    let restored = functions(&node).iter().zip(flags);
+    let restored = restored.map(|(window, flags)| with_flags(&**window, *flags, input.schema()));
+    let (windows, input) = (restored.collect::<Result<_>>()?, Arc::clone(input));
+    // The last argument matters only to the optimizer, which has had its turn.
+    Ok(match node.downcast_ref::<BoundedWindowAggExec>() {
+        Some(exec) => Arc::new(BoundedWindowAggExec::try_new(
+            windows,
+            input,
+            exec.input_order_mode.clone(),
+            true,
+        )?),
+        None => Arc::new(WindowAggExec::try_new(windows, input, true)?),
+    })
+}
+
+fn with_flags(
+    window: &dyn WindowExpr,
+    flags: Flags,
+    schema: SchemaRef,
+) -> Result<Arc<dyn WindowExpr>> {
+    let (partition, order) = (window.partition_by(), window.order_by());
+    let (name, frame) = (window.name().to_owned(), Arc::clone(window.get_window_frame()));
+    if let Some(aggregate) = aggregate(window) {
+        let function =
+            AggregateExprBuilder::new(aggregate.fun().clone().into(), aggregate.expressions())
+                .schema(schema)
+                .alias(name)
+                .with_distinct(aggregate.is_distinct())
+                .with_ignore_nulls(flags.ignore_nulls)
+                .with_reversed(flags.reversed);
+        let function = Arc::new(function.build()?);
+        return Ok(match window.as_any().is::<PlainAggregateWindowExpr>() {
+            true => {
+                Arc::new(PlainAggregateWindowExpr::new(function, partition, order, frame, None))
+            }
+            false => {
+                Arc::new(SlidingAggregateWindowExpr::new(function, partition, order, frame, None))
+            }
+        });
+    }
+    let decoded = builtin(window).ok_or_else(|| garbled("a window function is unknown"))?;
+    let make =
+        |fun| create_udwf_window_expr(fun, decoded.args(), &schema, name, flags.ignore_nulls);
+    // The only way to a reversed function is to reverse its opposite.
+    let function = match &decoded.fun().reverse_expr() {
+        ReversedUDWF::Reversed(opposite) if flags.reversed => make(opposite)?.reverse_expr(),
+        _ => Some(make(decoded.fun())?),
+    };
+    let function = function.ok_or_else(|| garbled("a window function cannot be reversed"))?;
+    Ok(Arc::new(StandardWindowExpr::new(function, partition, order, frame)))
+}
