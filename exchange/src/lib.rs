@@ -63,6 +63,7 @@ pub use memory::MemoryPool;
 pub use service::ExchangeService;
 pub use transport::{Connection, MAX_MESSAGE_BYTES, tuned_endpoint, tuned_server};
 pub use wire::Compression;
+pub use wire::send::DirectPages;
 
 /// What the flightx server shares with this crate. It is not covered by the compatibility promise.
 #[doc(hidden)]

@@ -6,6 +6,7 @@ use arrow::error::ArrowError;
 use datafusion::common::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use flightx_exchange::ErrorKind;
+use flightx_exchange::internal::is_cancellation;
 use tonic::{Code, Status};
 
 /// A result with this crate's [`Error`].
@@ -85,6 +86,7 @@ impl Error {
             Code::ResourceExhausted => ErrorKind::Exhausted,
             Code::Unavailable => ErrorKind::Unavailable,
             Code::Cancelled => ErrorKind::Cancelled,
+            Code::Aborted if is_cancellation(status) => ErrorKind::Cancelled,
             Code::Aborted => ErrorKind::Failed,
             code => return Self::failed(format!("{peer} answered {code:?}: {}", status.message())),
         };

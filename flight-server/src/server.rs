@@ -9,6 +9,7 @@ use datafusion::common::TableReference;
 use datafusion::prelude::SessionContext;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::coordinator::{Coordinator, Limits, Settings};
 use crate::node::listener::{self, Port};
@@ -50,6 +51,8 @@ pub struct Server {
     ui_url: Option<String>,
     coordinator: Arc<Coordinator>,
     drain_timeout: Duration,
+    /// Holds the Flight service, until its last connection has closed.
+    serving: TaskTracker,
     _process: Process,
 }
 
@@ -148,17 +151,25 @@ impl ServerBuilder {
     pub async fn start(self) -> Result<Server> {
         let (process, drain_timeout) = (Process::start(&self.node)?, self.node.drain_timeout);
         let resources = Arc::clone(&process.shared);
-        let (coordinator, ui_url) = process.shared.on_io(self.launch(resources)).await?;
+        let serving = TaskTracker::new();
+        let (coordinator, ui_url) =
+            process.shared.on_io(self.launch(resources, serving.clone())).await?;
+        serving.close();
         Ok(Server {
             url: coordinator.settings.url.clone(),
             ui_url,
             coordinator,
             drain_timeout,
+            serving,
             _process: process,
         })
     }
 
-    async fn launch(self, resources: Arc<Resources>) -> Result<(Arc<Coordinator>, Option<String>)> {
+    async fn launch(
+        self,
+        resources: Arc<Resources>,
+        serving: TaskTracker,
+    ) -> Result<(Arc<Coordinator>, Option<String>)> {
         let (security, address) = (&self.node.security, listener::resolve(&self.listen).await?);
         let gate = self.gate(address)?;
         if let Some(url) = &self.advertise {
@@ -187,7 +198,7 @@ impl ServerBuilder {
         };
         let coordinator =
             Coordinator::start(Node::new(&resources, gate.clone(), None), settings, self.limits);
-        tokio::spawn(front::serve(
+        serving.spawn(front::serve(
             port,
             Arc::clone(&coordinator.node),
             Some(Arc::clone(&coordinator)),
@@ -296,9 +307,21 @@ impl Server {
         .await
     }
 
-    /// Refuses new queries, and waits for those that run, up to the drain timeout.
+    /// Refuses new queries, and waits for those that run, up to the drain timeout. Then it
+    /// takes no more calls.
     pub async fn drain(&self) {
-        let _ = timeout(self.drain_timeout, self.coordinator.drain()).await;
+        let _ = timeout(self.drain_timeout, self.close()).await;
+    }
+
+    /// A query has ended once its last page is with the socket, which may be long before a slow client
+    /// has it.
+    async fn close(&self) {
+        self.coordinator.drain().await;
+        self.coordinator.closing.cancel();
+        // A worker may join again before it has heard that its connection is closing.
+        while timeout(Duration::from_millis(20), self.serving.wait()).await.is_err() {
+            self.coordinator.workers.dismiss_all();
+        }
     }
 
     /// Fails whatever still runs, and removes the spill files.

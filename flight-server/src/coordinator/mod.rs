@@ -24,6 +24,7 @@ use std::time::{Duration, Instant};
 use datafusion::catalog::TableProvider;
 use datafusion::execution::memory_pool::MemoryReservation;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::admission::{Admission, Limits};
 pub(crate) use self::answer::Answer;
@@ -44,6 +45,8 @@ pub(crate) struct Coordinator {
     pub admission: Admission,
     pub settings: Settings,
     pub started: Instant,
+    /// Tells the Flight service to close each connection once its calls have been answered.
+    pub closing: CancellationToken,
     /// What each table made by CREATE TABLE AS holds of the pool, until it is gone.
     table_memory: Mutex<Vec<(Weak<dyn TableProvider>, MemoryReservation)>>,
 }
@@ -66,6 +69,7 @@ impl Coordinator {
             node,
             settings,
             started: Instant::now(),
+            closing: CancellationToken::new(),
             table_memory: Mutex::default(),
         });
         tokio::spawn(Arc::clone(&coordinator).keep_house());

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::Coordinator;
 use super::stage::Event;
 use crate::control::{self, Ending, Hello, Link, NO_BODY, Notice, Order, Welcome, Wire};
-use crate::node::{Address, NodeStatus, listener};
+use crate::node::{Address, NodeStatus, listener, stopping};
 use crate::security::Trust;
 use crate::{Error, Result};
 
@@ -119,6 +119,14 @@ impl Workers {
         }
     }
 
+    /// Ends every control stream, which would otherwise keep its connection open for ever.
+    pub fn dismiss_all(&self) {
+        self.members
+            .send_replace(Vec::new())
+            .iter()
+            .for_each(|member| drop(member.lost.set(stopping())));
+    }
+
     pub(super) fn listen(&self, key: &str, events: mpsc::UnboundedSender<Event>) {
         self.stages.lock().insert(key.to_owned(), events);
     }
@@ -171,6 +179,11 @@ impl Coordinator {
         }
         let embedded = owner.is_some_and(|token| self.node.gate.owner.matches(&token));
         let url = if embedded { url } else { listener::specified(&url, host) };
+        if self.node.resources.tls.is_on() && !url.starts_with("grpc+tls://") {
+            return Err(Error::invalid(format!(
+                "this cluster uses TLS, and {url} does not; give the worker --tls-cert and --tls-key"
+            )));
+        }
         self.node
             .resources
             .tls

@@ -31,15 +31,17 @@ pub(super) struct Peer {
     pub session: OnceLock<(String, Arc<Session>)>,
 }
 
-/// Serves Flight on `port`, until the process's threads stop.
+/// Serves Flight on `port`, until the coordinator has closed or the process's threads stop.
 pub(crate) async fn serve(port: Port, node: Arc<Node>, coordinator: Option<Arc<Coordinator>>) {
     let (gate, connections) = (node.gate.clone(), port.open(node.resources.tls.acceptor("h2")));
+    let closing = coordinator.as_ref().map(|it| it.closing.clone()).unwrap_or_default();
     let service = FlightServiceServer::new(Front::new(node, coordinator))
         .max_decoding_message_size(MAX_MESSAGE_BYTES);
     let service = InterceptedService::new(service, move |request| admit(&gate, request))
         .map_request(|request: http::Request<Body>| request.map(Unforgiving));
     let sockets = ReceiverStream::new(connections).map(|accepted| io::Result::Ok(Socket(accepted)));
-    let served = tuned_server().serve_with_incoming(service, sockets);
+    let served =
+        tuned_server().serve_with_incoming_shutdown(service, sockets, closing.cancelled_owned());
     if let Err(error) = served.await {
         tracing::error!("the Flight service stopped: {error}");
     }

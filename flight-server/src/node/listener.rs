@@ -4,16 +4,22 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures::StreamExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
+use tonic::transport::server::TcpIncoming;
 
 use crate::{Error, Result};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Notices a client whose machine vanished, in hours less than the system would. HTTP/2 pings would
+/// also drop one that is only suspended, or stopped in a debugger.
+const KEEPALIVE: Duration = Duration::from_secs(5);
+const KEEPALIVE_PROBES: u32 = 4;
 
 pub(crate) struct Port {
     pub address: SocketAddr,
@@ -45,8 +51,6 @@ impl Port {
         let bind = || -> io::Result<Self> {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(cfg!(unix))?;
-            // Connections inherit this, so that one to a machine that vanished ends some day.
-            socket.set_keepalive(true)?;
             socket.bind(address)?;
             let listener = socket.listen(1024)?;
             Ok(Self { address: listener.local_addr()?, listener })
@@ -57,12 +61,16 @@ impl Port {
     /// Accepts connections until the receiver is dropped.
     pub fn open(self, tls: Option<TlsAcceptor>) -> mpsc::Receiver<Accepted> {
         let (ready, connections) = mpsc::channel(64);
+        let mut incoming = TcpIncoming::from(self.listener)
+            .with_keepalive(Some(KEEPALIVE))
+            .with_keepalive_interval(Some(KEEPALIVE))
+            .with_keepalive_retries(Some(KEEPALIVE_PROBES));
         tokio::spawn(async move {
             loop {
                 tokio::select! {
                     () = ready.closed() => return,
-                    accepted = self.listener.accept() => match accepted {
-                        Ok((stream, _)) => drop(tokio::spawn(greet(stream, tls.clone(), ready.clone()))),
+                    Some(accepted) = incoming.next() => match accepted {
+                        Ok(stream) => drop(tokio::spawn(greet(stream, tls.clone(), ready.clone()))),
                         Err(error) => {
                             // Out of file descriptors, most likely, until some connection ends.
                             tracing::warn!("cannot accept a connection on {}: {error}", self.address);

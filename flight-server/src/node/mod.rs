@@ -1,8 +1,11 @@
 //! What a coordinator and a worker have in common: tasks, their buffers, and connections to peers.
 
 pub(crate) mod listener;
+mod pool;
 mod process;
 mod run;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool};
+use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
@@ -20,6 +20,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
+use super::pool::Pool;
 use crate::security::Tls;
 use crate::{Error, NodeOptions, Result, tables};
 
@@ -64,7 +65,7 @@ impl Process {
         let disk = DiskManagerBuilder::default()
             .with_mode(DiskManagerMode::Directories(vec![spill_path.to_owned()]))
             .with_max_temp_directory_size(spill_limit);
-        let pool: Arc<dyn MemoryPool> = Arc::new(FairSpillPool::new(memory_limit));
+        let pool: Arc<dyn MemoryPool> = Arc::new(Pool::new(memory_limit));
         let environment = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::clone(&pool))
             .with_disk_manager_builder(disk)
@@ -80,6 +81,8 @@ impl Process {
             .with_default_features()
             .with_physical_optimizer_rules(optimizer::rules())
             .build();
+        #[cfg(test)]
+        let state = super::tests::with_explode(state);
         let (io, cpu) = (runtime("flightx-io", cores.div_ceil(2))?, runtime("flightx-cpu", cores)?);
         let shared = Arc::new(Resources {
             io: io.handle().clone(),

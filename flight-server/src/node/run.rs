@@ -91,6 +91,7 @@ impl RunSpec {
             }
             state = context.state();
         }
+        state.config_mut().options_mut().extensions.insert(self.settings.clone());
         optimizer::configure(state.config_mut().options_mut(), self.settings.drivers.unwrap_or(1));
         Ok(state)
     }

@@ -6,7 +6,9 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::parser::{CopyToSource, Statement};
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Value, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, Expr, TableFactor, Value, VisitMut, VisitorMut,
+};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
@@ -21,6 +23,8 @@ const MAX_EXPRESSION_DEPTH: usize = 4 * MAX_NESTING + 100;
 /// Tokens between two commas, with those of the brackets around them.
 const MAX_RUN_TOKENS: usize = 500_000;
 const MAX_SET_OPERATIONS: usize = 4096;
+/// Each join, and each WITH query that reads the one before, makes the plan deeper.
+const MAX_TABLES: usize = 5000;
 /// Shorter chains keep the shape that they were written in.
 const LONG_CHAIN: usize = 32;
 
@@ -37,24 +41,49 @@ pub(crate) fn check_length(bytes: usize) -> Result<()> {
     Ok(())
 }
 
+/// A bracket or a CASE that has not been closed.
+struct Opened {
+    /// The run of tokens that led up to it.
+    run: usize,
+    is_case: bool,
+}
+
 pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
-    // The run of tokens so far, and what it was at each open bracket.
-    let (mut run, mut opened, mut set_operations) = (0, Vec::new(), 0);
-    for token in tokens {
-        match &token.token {
+    use Keyword::{CASE, END, EXCEPT, INTERSECT, MINUS, NOT, UNION};
+    let (mut run, mut opened, mut set_operations) = (0, Vec::<Opened>::new(), 0);
+    // Signs and NOTs in a row, and the `[]` in a row of a type, nest without being closed.
+    let (mut prefixes, mut dimensions, mut previous) = (0, 0, &Token::EOF);
+    for token in tokens.iter().map(|token| &token.token) {
+        let keyword = match token {
             Token::Whitespace(_) => continue,
-            Token::LParen | Token::LBracket | Token::LBrace => opened.push(run),
-            Token::RParen | Token::RBracket | Token::RBrace => run = opened.pop().unwrap_or(run),
-            Token::Comma => run = opened.last().copied().unwrap_or(0),
-            Token::Word(word) => {
-                use Keyword::{EXCEPT, INTERSECT, MINUS, UNION};
-                set_operations +=
-                    usize::from(matches!(word.keyword, UNION | INTERSECT | EXCEPT | MINUS));
+            Token::Word(word) if *previous != Token::Period => word.keyword,
+            _ => Keyword::NoKeyword,
+        };
+        match token {
+            Token::LParen | Token::LBracket | Token::LBrace => {
+                opened.push(Opened { run, is_case: false });
             }
-            _ => {}
+            Token::RParen | Token::RBracket | Token::RBrace | Token::Comma => {
+                // No CASE reaches past these, so any that is still open was a name.
+                while opened.pop_if(|open| open.is_case).is_some() {}
+                run = opened.last().map_or(0, |open| open.run);
+                opened.pop_if(|_| *token != Token::Comma);
+            }
+            _ if keyword == CASE => opened.push(Opened { run, is_case: true }),
+            _ if keyword == END => drop(opened.pop_if(|open| open.is_case)),
+            _ => {
+                set_operations += usize::from(matches!(keyword, UNION | INTERSECT | EXCEPT | MINUS))
+            }
         }
-        run += 1;
-        if opened.len() > MAX_NESTING {
+        let is_prefix = keyword == NOT || matches!(token, Token::Minus | Token::Plus);
+        prefixes = if is_prefix { prefixes + 1 } else { 0 };
+        dimensions = match (previous, token) {
+            (Token::LBracket, Token::RBracket) => dimensions + 1,
+            (_, Token::LBracket) => dimensions,
+            _ => 0,
+        };
+        (run, previous) = (run + 1, token);
+        if opened.len() + prefixes + dimensions > MAX_NESTING {
             return Err(too_deep());
         } else if run > MAX_RUN_TOKENS {
             let message =
@@ -69,7 +98,7 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
 }
 
 pub(super) fn flatten_and_check(statement: &mut Statement) -> Result<()> {
-    let mut balancer = Balancer { depth: 0 };
+    let mut balancer = Balancer { depth: 0, tables: 0 };
     let outcome = match statement {
         Statement::Statement(statement) => statement.visit(&mut balancer),
         Statement::CopyTo(copy) => match &mut copy.source {
@@ -83,6 +112,7 @@ pub(super) fn flatten_and_check(statement: &mut Statement) -> Result<()> {
 
 struct Balancer {
     depth: usize,
+    tables: usize,
 }
 
 impl VisitorMut for Balancer {
@@ -95,6 +125,16 @@ impl VisitorMut for Balancer {
             return ControlFlow::Break(Error::invalid(limit));
         }
         balance(expr);
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, _: &mut TableFactor) -> ControlFlow<Error> {
+        self.tables += 1;
+        if self.tables > MAX_TABLES {
+            let message =
+                format!("too many tables and subqueries in FROM: the limit is {MAX_TABLES}");
+            return ControlFlow::Break(Error::invalid(message));
+        }
         ControlFlow::Continue(())
     }
 

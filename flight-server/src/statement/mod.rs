@@ -4,6 +4,8 @@
 mod exchange;
 mod limits;
 mod redact;
+#[cfg(test)]
+mod tests;
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::sql::parser::{self, DFParser, DFParserBuilder, ParserInput};

@@ -34,6 +34,7 @@ pub struct Worker {
     drain_timeout: Duration,
     /// `Ok` once it has drained, and `Err` once it has been refused for good.
     ended: watch::Receiver<Option<Result<()>>>,
+    node: Arc<Node>,
     _process: Process,
 }
 
@@ -62,7 +63,7 @@ impl WorkerBuilder {
         let (resources, drain_timeout) = (Arc::clone(&process.shared), self.node.drain_timeout);
         let (end, ended) = watch::channel(None);
         let drain = draining.clone();
-        let url = process.shared.on_io(async move {
+        let started = process.shared.on_io(async move {
             let (security, address) = (&self.node.security, listener::resolve(&self.listen).await?);
             security.require(address, &security.cluster_token, "FLIGHTX_CLUSTER_TOKEN")?;
             if let Some(url) = &self.advertise {
@@ -78,12 +79,14 @@ impl WorkerBuilder {
             let url = listener::url_of(port.address, resources.tls.is_on());
             tokio::spawn(front::serve(port, Arc::clone(&node), None));
             let advertised = self.advertise.unwrap_or_else(|| url.clone());
-            let membership = Membership::new(node, self.join, advertised, Trust::Authority)?;
+            let membership =
+                Membership::new(Arc::clone(&node), self.join, advertised, Trust::Authority)?;
             let serving = membership.join(drain).await?;
             tokio::spawn(async move { end.send_replace(Some(serving.await)) });
-            Ok(url)
+            Ok((url, node))
         });
-        Ok(Worker { url: url.await?, draining, drain_timeout, ended, _process: process })
+        let (url, node) = started.await?;
+        Ok(Worker { url, draining, drain_timeout, ended, node, _process: process })
     }
 }
 
@@ -123,6 +126,14 @@ impl Worker {
 
     /// Stops at once. Its coordinator retries or fails the queries that were using it.
     pub async fn stop(self) {}
+}
+
+impl Drop for Worker {
+    /// Tasks that merely died with their threads would read as failed, and not be run again.
+    fn drop(&mut self) {
+        let reason = Error::unavailable(format!("the worker at {} is shutting down", self.url));
+        self.node.runs().iter().for_each(|run| drop(self.node.release(run.key(), reason.clone())));
+    }
 }
 
 impl fmt::Debug for Worker {

@@ -4,13 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
-
-use crate::settings::format_size;
 
 /// What all of a node's exchanges hold of its pool.
 ///
@@ -134,17 +132,7 @@ impl MemoryPool for TaskMemory {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
-        let granted = self.operators.try_grow(reservation, bytes).inspect(|()| self.add(bytes));
-        granted.map_err(|error| match self.memory_limit() {
-            MemoryLimit::Finite(limit) => DataFusionError::ResourcesExhausted(format!(
-                "{} holds {} and needs {} more, which a node's memory limit of {} does not leave it",
-                reservation.consumer().name(),
-                format_size(reservation.size() as u64),
-                format_size(bytes as u64),
-                format_size(limit as u64),
-            )),
-            MemoryLimit::Infinite | MemoryLimit::Unknown => error,
-        })
+        self.operators.try_grow(reservation, bytes).inspect(|()| self.add(bytes))
     }
 
     fn reserved(&self) -> usize {

@@ -4,6 +4,7 @@
 mod blame;
 mod clock;
 mod guard;
+mod lists;
 mod local;
 mod memory;
 mod sink;
@@ -291,6 +292,11 @@ pub fn to_exchange_error(error: &DataFusionError) -> flightx_exchange::Error {
         && let Some(passed_on) = cause.downcast_ref::<flightx_exchange::Error>()
     {
         return passed_on.clone();
+    }
+    // DataFusion's own advice is to change a setting that a session cannot change.
+    if root.to_string().contains("datafusion.runtime.max_temp_directory_size") {
+        let message = "a sort or an aggregation needs more disk than --spill-limit allows";
+        return flightx_exchange::Error::new(ErrorKind::Exhausted, message);
     }
     let exhausted = matches!(root, DataFusionError::ResourcesExhausted(_));
     let kind = if exhausted { ErrorKind::Exhausted } else { ErrorKind::Failed };

@@ -1,0 +1,159 @@
+//! The one memory pool of a process. Its limit is hard, and what can spill leaves room for what cannot.
+//!
+//! DataFusion's greedy pool lets one sort take everything, and its fair pool can grant more than it
+//! has. Under both, a full sort has nothing left with which to merge and spill its rows.
+
+use std::fmt;
+
+use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::memory_pool::{
+    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
+};
+use parking_lot::Mutex;
+
+use crate::format_size;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Class {
+    /// Fails when it is refused, or is an exchange, which has a share of its own.
+    Firm,
+    Spilling,
+    /// A sort's merge. It needs about as much as the sort held, and then takes whatever it can get
+    /// in order to read more files at once.
+    Merging,
+}
+
+impl Class {
+    fn of(consumer: &MemoryConsumer) -> Self {
+        if consumer.can_spill() {
+            Self::Spilling
+        } else if consumer.name().starts_with("ExternalSorterMerge") {
+            Self::Merging
+        } else {
+            Self::Firm
+        }
+    }
+
+    /// The part that the class may use of what firm consumers leave.
+    fn allowance(self, room_bytes: usize) -> usize {
+        match self {
+            Self::Firm => usize::MAX,
+            Self::Spilling => room_bytes / 3,
+            Self::Merging => room_bytes / 2,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Usage {
+    consumers: usize,
+    bytes: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Pool {
+    limit_bytes: usize,
+    by_class: Mutex<[Usage; 3]>,
+}
+
+impl Pool {
+    pub fn new(limit_bytes: usize) -> Self {
+        Self { limit_bytes, by_class: Mutex::default() }
+    }
+
+    fn change(&self, consumer: &MemoryConsumer, change: impl FnOnce(&mut Usage)) {
+        change(&mut self.by_class.lock()[Class::of(consumer) as usize]);
+    }
+}
+
+impl fmt::Display for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a node's memory limit of {}", format_size(self.limit_bytes as u64))
+    }
+}
+
+impl MemoryPool for Pool {
+    fn name(&self) -> &str {
+        "flightx"
+    }
+
+    fn register(&self, consumer: &MemoryConsumer) {
+        self.change(consumer, |usage| usage.consumers += 1);
+    }
+
+    fn unregister(&self, consumer: &MemoryConsumer) {
+        self.change(consumer, |usage| usage.consumers -= 1);
+    }
+
+    fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.change(reservation.consumer(), |usage| usage.bytes += bytes);
+    }
+
+    fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.change(reservation.consumer(), |usage| usage.bytes -= bytes);
+    }
+
+    fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        let (class, held) = (Class::of(reservation.consumer()), reservation.size());
+        let mut by_class = self.by_class.lock();
+        let used: usize = by_class.iter().map(|usage| usage.bytes).sum();
+        let room = self.limit_bytes.saturating_sub(by_class[Class::Firm as usize].bytes);
+        let (usage, allowance) = (&mut by_class[class as usize], class.allowance(room));
+        // Whoever came first may have used the allowance up, so each also has a right to an even part
+        // of it. One that holds nothing has nothing to spill.
+        let is_within_class = usage.bytes.saturating_add(bytes) <= allowance
+            || held.saturating_add(bytes) <= allowance / usage.consumers.max(1)
+            || held == 0;
+        if bytes == 0 || (is_within_class && used.saturating_add(bytes) <= self.limit_bytes) {
+            usage.bytes += bytes;
+            return Ok(());
+        }
+        drop(by_class);
+        Err(DataFusionError::ResourcesExhausted(format!(
+            "{} holds {} and needs {} more, which {self} (--memory-limit) does not leave it",
+            reservation.consumer().name(),
+            format_size(held as u64),
+            format_size(bytes as u64),
+        )))
+    }
+
+    fn reserved(&self) -> usize {
+        self.by_class.lock().iter().map(|usage| usage.bytes).sum()
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        MemoryLimit::Finite(self.limit_bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    fn greedy(pool: &Arc<dyn MemoryPool>, name: &str, can_spill: bool) -> MemoryReservation {
+        let reservation = MemoryConsumer::new(name).with_can_spill(can_spill).register(pool);
+        while reservation.try_grow(1).is_ok() {}
+        reservation
+    }
+
+    #[test]
+    fn a_full_sort_leaves_room_for_its_merge_and_for_others() {
+        let pool: Arc<dyn MemoryPool> = Arc::new(Pool::new(600));
+        let sort = greedy(&pool, "ExternalSorter[0]", true);
+        let merge = greedy(&pool, "ExternalSorterMerge[0]", false);
+        let join = greedy(&pool, "HashJoinInput[0]", false);
+        assert_eq!([sort.size(), merge.size(), join.size()], [200, 300, 100]);
+        drop((sort, merge, join));
+        assert_eq!(pool.reserved(), 0);
+    }
+
+    #[test]
+    fn latecomers_get_a_share_and_the_limit_holds() {
+        let pool: Arc<dyn MemoryPool> = Arc::new(Pool::new(600));
+        let sorts: Vec<_> = (0..50).map(|_| greedy(&pool, "ExternalSorter", true)).collect();
+        assert_eq!([sorts[0].size(), sorts[1].size()], [200, 100]);
+        assert_eq!(pool.reserved(), 600);
+    }
+}
