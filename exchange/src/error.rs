@@ -13,6 +13,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// Marks a status as the exchange's own verdict, which a client must not retry as it would a broken
 /// connection.
 const VERDICT: &str = "flightx-verdict";
+const CANCELLED: &str = "cancelled";
 
 /// Status text travels percent-encoded in a header, and gRPC's C core allows 8 KiB for all headers.
 const MAX_STATUS_BYTES: usize = 2000;
@@ -84,6 +85,7 @@ impl Error {
             Code::ResourceExhausted => ErrorKind::Exhausted,
             Code::Unavailable => ErrorKind::Unavailable,
             Code::Cancelled => ErrorKind::Cancelled,
+            Code::Aborted if is_cancellation(status) => ErrorKind::Cancelled,
             _ => ErrorKind::Failed,
         };
         Some(Self::new(kind, status.message()))
@@ -105,13 +107,19 @@ impl From<Error> for Status {
             ErrorKind::Conflict => Code::FailedPrecondition,
             ErrorKind::Exhausted => Code::ResourceExhausted,
             ErrorKind::Unavailable => Code::Unavailable,
-            ErrorKind::Cancelled => Code::Cancelled,
-            ErrorKind::Failed => Code::Aborted,
+            // pyarrow would turn CANCELLED into a KeyboardInterrupt, as if its own user had asked.
+            ErrorKind::Cancelled | ErrorKind::Failed => Code::Aborted,
         };
         let mut status = Status::new(code, shorten(&error.message));
-        status.metadata_mut().insert(VERDICT, MetadataValue::from_static("1"));
+        let verdict = if error.kind == ErrorKind::Cancelled { CANCELLED } else { "1" };
+        status.metadata_mut().insert(VERDICT, MetadataValue::from_static(verdict));
         status
     }
+}
+
+/// Whether `status` was made from an error of the kind [`ErrorKind::Cancelled`].
+pub fn is_cancellation(status: &Status) -> bool {
+    status.metadata().get(VERDICT).is_some_and(|verdict| verdict == CANCELLED)
 }
 
 /// Keeps both ends of a long message: the place tends to come first and the cause last.

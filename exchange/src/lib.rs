@@ -68,7 +68,7 @@ pub use wire::send::DirectPages;
 /// What the flightx server shares with this crate. It is not covered by the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::error::panic_text;
+    pub use crate::error::{is_cancellation, panic_text};
     pub use crate::service::{action_buffer, serve_plain, ticket_buffer};
     pub use crate::wire::ipc::{Decoded, Decoder};
     pub use crate::wire::plain::{plain_schema, to_plain};

@@ -11,21 +11,20 @@ use arrow_flight::{
     Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightEndpoint, FlightInfo,
     HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaAsIpc, SchemaResult,
 };
+use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::RwLock;
-use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::buffer::{Delivery, Mode};
 use crate::wire::ipc::Encoder;
+use crate::wire::message::Message;
 use crate::wire::plain::{plain_schema, to_plain};
+use crate::wire::send::{Messages, respond};
 use crate::wire::ticket::Ticket;
 use crate::wire::{ACKNOWLEDGE, CLOSE, LaneAction, Marker};
 use crate::{Compression, Error, ErrorKind, OutputBuffer, Reader, Result};
-
-/// What gRPC puts before each message.
-const MESSAGE_PREFIX_BYTES: usize = 5;
 
 type Reply<T> = std::result::Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, std::result::Result<T, Status>>;
@@ -94,6 +93,10 @@ pub fn action_buffer(action: &Action) -> Option<Result<String>> {
 /// The answer to a bare ticket. HTTP/2 flow control is the backpressure: a page leaves the buffer
 /// only when the transport asks for more.
 pub fn serve_plain(buffer: &OutputBuffer, lane: usize) -> Result<Replies<FlightData>> {
+    Ok(plain_messages(buffer, lane)?.map_ok(FlightData::from).boxed())
+}
+
+fn plain_messages(buffer: &OutputBuffer, lane: usize) -> Result<Messages> {
     let schema = plain_schema(buffer.schema());
     let mut encoder = Encoder::new(Arc::clone(&schema), Compression::None)?;
     let reader = buffer.open(lane, Mode::Plain)?;
@@ -109,27 +112,23 @@ pub fn serve_plain(buffer: &OutputBuffer, lane: usize) -> Result<Replies<FlightD
             pieces = Box::new(to_plain(page, SchemaRef::clone(&schema)));
         }
     });
-    let messages = pieces.map(move |piece| {
-        let (dictionaries, rows) = encoder.page(&piece?)?;
-        Result::Ok(stream::iter(dictionaries.into_iter().chain([rows]).map(Ok)))
-    });
+    let messages = pieces
+        .map(move |piece| Result::Ok(stream::iter(encoder.page(&piece?, Bytes::new())?).map(Ok)));
     Ok(counted(buffer, lane, first, messages.try_flatten().boxed()))
 }
 
 /// The answer to an exchange client: numbered pages, and then the end with its counts.
-fn serve_numbered(reader: Reader, encoder: Encoder) -> BoxStream<'static, Result<FlightData>> {
+fn serve_numbered(reader: Reader, encoder: Encoder) -> BoxStream<'static, Result<Message>> {
     let messages = stream::try_unfold(Some((reader, encoder)), |state| async move {
         let Some((mut reader, mut encoder)) = state else { return Ok::<_, Error>(None) };
         Ok(Some(match poll_fn(|cx| reader.poll_delivery(cx)).await? {
             Delivery::Page { number, batch, prompt } => {
                 let marker = Marker::Page { number, rows: batch.num_rows() as u64, prompt };
-                let (mut messages, rows) = encoder.page(&batch)?;
-                messages.push(rows.with_app_metadata(marker.encode()));
-                (messages, Some((reader, encoder)))
+                (encoder.page(&batch, marker.encode())?, Some((reader, encoder)))
             }
             Delivery::End { pages, rows } => {
                 let marker = Marker::End { pages, rows };
-                (vec![FlightData::new().with_app_metadata(marker.encode())], None)
+                (vec![FlightData::new().with_app_metadata(marker.encode()).into()], None)
             }
         }))
     });
@@ -140,13 +139,11 @@ fn serve_numbered(reader: Reader, encoder: Encoder) -> BoxStream<'static, Result
 fn counted(
     buffer: &OutputBuffer,
     lane: usize,
-    schema: FlightData,
-    messages: BoxStream<'static, Result<FlightData>>,
-) -> Replies<FlightData> {
+    schema: Message,
+    messages: BoxStream<'static, Result<Message>>,
+) -> Messages {
     let buffer = buffer.clone();
-    let count = move |message: &FlightData| {
-        buffer.count_network_bytes(lane, MESSAGE_PREFIX_BYTES + message.encoded_len());
-    };
+    let count = move |message: &Message| buffer.count_network_bytes(lane, message.framed_bytes());
     stream::iter([Ok(schema)]).chain(messages).inspect_ok(count).map_err(Status::from).boxed()
 }
 
@@ -184,7 +181,7 @@ impl FlightService for ExchangeService {
         let buffer = self.buffer(&name)?;
         let named = |error: Error| Error::new(error.kind(), format!("exchange '{name}': {error}"));
         let Some(resume) = resume else {
-            return Ok(Response::new(serve_plain(&buffer, lane).map_err(named)?));
+            return Ok(respond(plain_messages(&buffer, lane).map_err(named)?));
         };
         let compression = match resume.compression {
             Compression::Auto if is_from_this_host(&request) => Compression::None,
@@ -194,7 +191,7 @@ impl FlightService for ExchangeService {
         let mode = Mode::Acknowledging { start: resume.page, window_bytes: resume.window_bytes };
         let reader = buffer.open(lane, mode)?;
         let schema = encoder.schema();
-        Ok(Response::new(counted(&buffer, lane, schema, serve_numbered(reader, encoder))))
+        Ok(respond(counted(&buffer, lane, schema, serve_numbered(reader, encoder))))
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {

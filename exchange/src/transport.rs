@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use arrow_flight::flight_service_client::FlightServiceClient;
 use tokio::runtime::Handle;
-use tonic::Request;
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::transport::{Channel, Endpoint, Server};
+use tonic::{Request, Status};
+use tower::layer::util::{Identity, Stack};
 
-use crate::{Error, Result};
+use crate::wire::receive::Download;
+use crate::{DirectPages, Error, Result};
 
 /// The largest gRPC message that is accepted, and so the largest row that can cross the network.
 pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
@@ -21,8 +23,8 @@ const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(6);
 
-/// A tonic server whose frames and windows suit pages.
-pub fn tuned_server() -> Server {
+/// A tonic server whose frames and windows suit pages, and which sends them without a copy.
+pub fn tuned_server() -> Server<Stack<DirectPages, Identity>> {
     Server::builder()
         .max_frame_size(FRAME_BYTES)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
@@ -30,6 +32,7 @@ pub fn tuned_server() -> Server {
         // A LIMIT resets a stream per lane at once, which h2 would take for an attack.
         .http2_max_pending_accept_reset_streams(Some(4 * crate::MAX_LANES))
         .tcp_nodelay(true)
+        .layer(DirectPages::default())
 }
 
 /// Gives `endpoint` frames and windows that suit pages, and pings that notice a stalled connection.
@@ -84,6 +87,10 @@ impl Connection {
 
     pub(crate) fn client(&self) -> FlightServiceClient<Channel> {
         FlightServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub(crate) async fn do_get(&self, ticket: String) -> std::result::Result<Download, Status> {
+        Download::start(self.channel.clone(), self.request(arrow_flight::Ticket::new(ticket))).await
     }
 
     pub(crate) fn request<T>(&self, message: T) -> Request<T> {

@@ -16,10 +16,26 @@ use super::lane::{Mode, Stored};
 use super::state::{Fetch, Seat};
 use crate::{Error, Result};
 
-/// A starved reader waits this long before it takes half-built pages. The wait doubles each time,
+/// How long a starved reader waits before it takes half-built pages. The wait grows with each page,
 /// so first rows come at once, and a fast reader does not grind a slow writer's pages into crumbs.
-const FIRST_LINGER: Duration = Duration::from_millis(2);
-const LONGEST_LINGER: Duration = Duration::from_millis(128);
+#[derive(Debug)]
+struct Linger {
+    next: Duration,
+    longest: Duration,
+}
+
+impl Linger {
+    /// The more lanes share a writer's rows, the longer each one's page takes to fill. With the
+    /// waits of few lanes, `flightx-benches shuffle` makes half as many pages again at 64.
+    fn new(lanes: usize) -> Self {
+        let next = Duration::from_millis(2 * lanes.div_ceil(4).min(32) as u64);
+        Self { next, longest: Duration::from_secs(1).min(next * 64) }
+    }
+
+    fn grow(&mut self) {
+        self.next = self.longest.min(self.next * 4);
+    }
+}
 
 #[derive(Debug)]
 pub(crate) enum Delivery {
@@ -34,7 +50,7 @@ pub(crate) enum Delivery {
 pub struct Reader {
     shared: Arc<Shared>,
     seat: Seat,
-    linger: Duration,
+    linger: Linger,
     lingering: Option<Pin<Box<Sleep>>>,
     loading: Option<JoinHandle<Result<Delivery>>>,
     done: bool,
@@ -43,7 +59,7 @@ pub struct Reader {
 impl Reader {
     pub(super) fn new(shared: Arc<Shared>, lane: usize, mode: Mode) -> Result<Self> {
         let seat = shared.with(|state, fx| state.open(lane, mode, fx))?;
-        let linger = FIRST_LINGER;
+        let linger = Linger::new(shared.distribution.half_built_pages());
         Ok(Self { shared, seat, linger, lingering: None, loading: None, done: false })
     }
 
@@ -67,10 +83,12 @@ impl Reader {
             match self.fetch(cx)? {
                 Fetch::Page { number, stored: Stored::Memory(page), prompt } => {
                     self.lingering = None;
+                    self.linger.grow();
                     let batch = page.batch.clone();
                     return Poll::Ready(Ok(Delivery::Page { number, batch, prompt }));
                 }
                 Fetch::Page { number, stored: Stored::Disk(extent), prompt } => {
+                    self.linger.grow();
                     let load = move || Ok(Delivery::Page { number, batch: extent.read()?, prompt });
                     self.loading = Some(tokio::task::spawn_blocking(load));
                 }
@@ -79,11 +97,10 @@ impl Reader {
                 }
                 Fetch::NotYet { half_built: None } => return Poll::Pending,
                 Fetch::NotYet { half_built: Some(writes) } => {
-                    let linger = self.linger;
+                    let linger = self.linger.next;
                     let timer = self.lingering.get_or_insert_with(|| Box::pin(sleep(linger)));
                     ready!(timer.as_mut().poll(cx));
                     self.lingering = None;
-                    self.linger = LONGEST_LINGER.min(linger * 2);
                     self.sweep(writes)?;
                 }
             }

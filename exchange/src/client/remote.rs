@@ -147,8 +147,7 @@ impl Pump {
         let window_bytes = self.window.lock().widen();
         let resume = Resume { page: received.pages, window_bytes, compression: self.compression };
         let ticket = Ticket { name: self.name.clone(), lane: self.lane, resume: Some(resume) };
-        let request = self.connection.request(arrow_flight::Ticket::new(ticket.to_string()));
-        let mut stream = self.connection.client().do_get(request).await?.into_inner();
+        let mut stream = self.connection.do_get(ticket.to_string()).await?;
         let cut_short = || Fault::Broken("the stream stopped before its end".to_owned());
         let first = stream.message().await?.ok_or_else(cut_short)?;
         let Decoded::Schema(schema) = Decoder::default().decode(&first)? else {

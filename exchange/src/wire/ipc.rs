@@ -4,18 +4,20 @@
 //! thread. arrow-flight's encoder is not used: it re-cuts batches, and resends view buffers with
 //! every piece.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, SchemaRef};
-use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, IpcWriteOptions};
+use arrow::ipc::writer::{IpcWriteOptions, StreamEncoder};
 use arrow::ipc::{self, CompressionType, MessageHeader, reader};
-use arrow_flight::FlightData;
+use arrow_flight::{FlightData, SchemaAsIpc};
+use bytes::Bytes;
 
-use super::Compression;
+use super::message::{ALIGNMENT, Message};
+use super::{Compression, text};
 use crate::error::panic_text;
 use crate::kernel::logical_bytes;
 use crate::{Error, MAX_MESSAGE_BYTES, Result};
@@ -29,11 +31,16 @@ const MAX_ROWS_WITHOUT_DATA: i64 = 1 << 26;
 pub(crate) struct Encoder {
     schema: SchemaRef,
     has_dictionaries: bool,
-    plain: IpcWriteOptions,
-    compressed: Option<IpcWriteOptions>,
+    plain: Stream,
+    compressed: Option<Stream>,
     /// For `auto`: the pages to go until compression is tried again.
     resting: Option<u32>,
-    context: IpcWriteContext,
+}
+
+/// Arrow's encoder for IPC streams is the one that hands out a batch's buffers without copying them.
+struct Stream {
+    options: IpcWriteOptions,
+    encoder: Option<StreamEncoder>,
 }
 
 impl Encoder {
@@ -48,45 +55,76 @@ impl Encoder {
             }
         };
         let is_dictionary = |data_type: &DataType| matches!(data_type, DataType::Dictionary(..));
+        let stream = |options| Stream { options, encoder: None };
         Ok(Self {
             has_dictionaries: schema
                 .flattened_fields()
                 .iter()
                 .any(|f| is_dictionary(f.data_type())),
             schema,
-            plain,
-            compressed,
+            plain: stream(plain),
+            compressed: compressed.map(stream),
             resting: (compression == Compression::Auto).then_some(0),
-            context: IpcWriteContext::default(),
         })
     }
 
-    pub fn schema(&self) -> FlightData {
-        self.schema_with(&mut DictionaryTracker::new(false))
+    pub fn schema(&self) -> Message {
+        FlightData::from(SchemaAsIpc::new(&self.schema, &self.plain.options)).into()
     }
 
-    fn schema_with(&self, tracker: &mut DictionaryTracker) -> FlightData {
-        IpcDataGenerator {}
-            .schema_to_bytes_with_dictionary_tracker(&self.schema, tracker, &self.plain)
-            .into()
-    }
+    /// The page's dictionaries, and then its rows with `metadata`.
+    pub fn page(&mut self, page: &RecordBatch, metadata: Bytes) -> Result<Vec<Message>> {
+        let compressed = self.compressed.as_mut().filter(|_| self.resting.unwrap_or(0) == 0);
+        let stream = compressed.unwrap_or(&mut self.plain);
+        let mut encoder = match stream.encoder.take() {
+            Some(encoder) => encoder,
+            None => StreamEncoder::try_new_with_options(&self.schema, stream.options.clone())?,
+        };
+        let messages = split_stream(encoder.encode(page)?);
+        // An encoder remembers dictionaries, and would not send them again.
+        stream.encoder = (!self.has_dictionaries).then_some(encoder);
 
-    /// The page's dictionaries, and then its rows.
-    pub fn page(&mut self, page: &RecordBatch) -> Result<(Vec<FlightData>, FlightData)> {
-        let mut tracker = DictionaryTracker::new(false);
-        if self.has_dictionaries {
-            self.schema_with(&mut tracker); // This is what numbers the dictionaries.
-        }
-        let compressed = self.compressed.as_ref().filter(|_| self.resting.unwrap_or(0) == 0);
-        let options = compressed.unwrap_or(&self.plain);
-        let (dictionaries, rows) =
-            IpcDataGenerator {}.encode(page, &mut tracker, options, &mut self.context)?;
+        let unexpected = || Error::failed("Arrow encoded a page in an unexpected way");
+        let mut messages = messages.ok_or_else(unexpected)?;
+        let rows = messages.last_mut().ok_or_else(unexpected)?;
+        rows.head.app_metadata = metadata;
         self.resting = self.resting.map(|pages| match pages {
-            0 if rows.arrow_data.len() > logical_bytes(page) / 5 * 4 => PAGES_BETWEEN_TRIALS,
+            0 if rows.body_bytes() > logical_bytes(page) / 5 * 4 => PAGES_BETWEEN_TRIALS,
             _ => pages.saturating_sub(1),
         });
-        Ok((dictionaries.into_iter().map(Into::into).collect(), rows.into()))
+        Ok(messages)
     }
+}
+
+/// The messages of an IPC stream, except its schema. Each is a marker, the header's length, the
+/// header and the body.
+fn split_stream(buffers: Vec<Buffer>) -> Option<Vec<Message>> {
+    let mut pieces = VecDeque::from_iter(buffers.into_iter().map(Bytes::from));
+    pieces.retain(|piece| !piece.is_empty());
+    let mut messages = Vec::new();
+    while !pieces.is_empty() {
+        let length = u32::from_le_bytes(*take_bytes(&mut pieces, 8)?.concat().last_chunk()?);
+        let header = take_bytes(&mut pieces, length as usize)?.concat();
+        let parsed = ipc::root_as_message(&header).ok()?;
+        let body = take_bytes(&mut pieces, parsed.bodyLength().try_into().ok()?)?;
+        if parsed.header_type() != MessageHeader::Schema {
+            messages.push(Message { head: FlightData::new().with_data_header(header), body });
+        }
+    }
+    Some(messages)
+}
+
+fn take_bytes(pieces: &mut VecDeque<Bytes>, mut bytes: usize) -> Option<Vec<Bytes>> {
+    let mut taken = Vec::new();
+    while bytes > 0 {
+        let mut piece = pieces.pop_front()?;
+        if piece.len() > bytes {
+            pieces.push_front(piece.split_off(bytes));
+        }
+        bytes -= piece.len();
+        taken.push(piece);
+    }
+    Some(taken)
 }
 
 /// What one Flight message held.
@@ -106,11 +144,14 @@ pub enum Decoded {
 pub struct Decoder {
     schema: Option<SchemaRef>,
     dictionaries: HashMap<i64, ArrayRef>,
+    /// Each message has an allocation of its own, so arrays may point into it.
+    in_place: bool,
 }
 
 impl Decoder {
+    /// For the messages of an [`Assembler`](super::message::Assembler).
     pub(crate) fn after(schema: SchemaRef) -> Self {
-        Self { schema: Some(schema), dictionaries: HashMap::new() }
+        Self { schema: Some(schema), dictionaries: HashMap::new(), in_place: true }
     }
 
     /// Decodes the next message.
@@ -131,7 +172,8 @@ impl Decoder {
             .map_err(|cause| Error::invalid(cause.to_string()))?;
         if let Some(schema) = message.header_as_schema() {
             let schema = Arc::new(ipc::convert::try_fb_to_schema(schema)?);
-            *self = Self::after(Arc::clone(&schema));
+            self.schema = Some(Arc::clone(&schema));
+            self.dictionaries.clear();
             return Ok(Decoded::Schema(schema));
         }
         if message.header_type() == MessageHeader::NONE {
@@ -139,8 +181,11 @@ impl Decoder {
         }
         let schema = self.schema.clone();
         let schema = schema.ok_or_else(|| Error::invalid("rows came before their schema"))?;
-        // The copy aligns the body, and frees the transport's larger buffer.
-        let body = Buffer::from(&data.data_body[..]);
+        let body = match &data.data_body {
+            body if self.in_place && body.as_ptr().addr() % ALIGNMENT == 0 => body.clone().into(),
+            // The copy aligns the body, and frees the transport's larger buffer.
+            body => Buffer::from(&body[..]),
+        };
         let version = message.version();
         if let Some(dictionary) = message.header_as_dictionary_batch() {
             check_claims(dictionary.data().ok_or_else(missing)?, &body)?;
@@ -150,7 +195,11 @@ impl Decoder {
         let rows = message.header_as_record_batch().ok_or_else(missing)?;
         check_claims(rows, &body)?;
         let known = &self.dictionaries;
-        Ok(Decoded::Batch(reader::read_record_batch(&body, rows, schema, known, None, &version)?))
+        let read = |schema| reader::read_record_batch(&body, rows, schema, known, None, &version);
+        Ok(Decoded::Batch(match text::as_binary(&schema) {
+            Some(binary) => text::restore(&read(binary)?, schema)?,
+            None => read(schema)?,
+        }))
     }
 }
 
@@ -191,11 +240,14 @@ mod tests {
         RecordBatch::try_from_iter([("n", numbers), ("t", Arc::new(texts))]).unwrap()
     }
 
+    fn encode(encoder: &mut Encoder, page: &RecordBatch) -> FlightData {
+        encoder.page(page, Bytes::new()).unwrap().pop().unwrap().into()
+    }
+
     #[test]
     fn a_claimed_size_is_refused_before_it_is_allocated() {
         let page = page();
-        let (_, mut rows) =
-            Encoder::new(page.schema(), Compression::Lz4).unwrap().page(&page).unwrap();
+        let mut rows = encode(&mut Encoder::new(page.schema(), Compression::Lz4).unwrap(), &page);
         let mut body = rows.data_body.to_vec();
         body[..8].copy_from_slice(&(1_i64 << 40).to_le_bytes());
         rows.data_body = body.into();
@@ -207,7 +259,7 @@ mod tests {
     fn damaged_messages_give_valid_rows_or_an_error() {
         let (page, mut rng, mut refused) = (page(), StdRng::seed_from_u64(2), 0);
         for compression in [Compression::None, Compression::Lz4, Compression::Zstd] {
-            let (_, rows) = Encoder::new(page.schema(), compression).unwrap().page(&page).unwrap();
+            let rows = encode(&mut Encoder::new(page.schema(), compression).unwrap(), &page);
             for round in 0..1000 {
                 let mut damaged = rows.clone();
                 let part = [&mut damaged.data_header, &mut damaged.data_body];
@@ -237,7 +289,7 @@ mod tests {
         let (noise, zeros) =
             (column((0..4096).map(|_| rng.random()).collect()), column(vec![0; 4096]));
         let mut encoder = Encoder::new(noise.schema(), Compression::Auto).unwrap();
-        let mut shrinks = |page| encoder.page(page).unwrap().1.data_body.len() < 4096;
+        let mut shrinks = |page| encode(&mut encoder, page).data_body.len() < 4096;
         assert!(shrinks(&zeros) && !shrinks(&noise));
         assert!((0..PAGES_BETWEEN_TRIALS).all(|_| !shrinks(&zeros)));
         assert!(shrinks(&zeros));

@@ -1,7 +1,11 @@
 //! What goes over the wire: tickets, actions, page markers and Arrow IPC messages.
 
 pub(crate) mod ipc;
+pub(crate) mod message;
 pub(crate) mod plain;
+pub(crate) mod receive;
+pub(crate) mod send;
+mod text;
 pub(crate) mod ticket;
 
 use std::fmt;

@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use arrow_flight::error::FlightError;
 use flightx_exchange::{
-    Distribution, Error, ErrorKind, ExchangeClient, LaneState, OutputBuffer, Source,
+    Distribution, Error, ErrorKind, ExchangeClient, ExchangeService, LaneState, OutputBuffer,
+    Source,
 };
 use futures::StreamExt;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tonic::Code;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
 
 use crate::support::*;
 
@@ -111,6 +114,42 @@ async fn a_failure_keeps_its_cause_across_the_wire() {
         error.to_string().starts_with("lineitem.parquet é")
             && error.to_string().ends_with("é is damaged")
     );
+}
+
+#[tokio::test]
+async fn a_cancellation_crosses_as_aborted_and_keeps_its_kind() {
+    let buffer = small(Distribution::Single).build().unwrap();
+    buffer.fail(Error::new(ErrorKind::Cancelled, "the exchange was dropped"));
+    let error = drain(client(remote(&buffer, 0)).start().unwrap()).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Cancelled);
+    assert_eq!(tonic::Status::from(error).code(), Code::Aborted);
+}
+
+#[tokio::test]
+async fn large_and_small_pages_cross_alike_with_and_without_the_tuned_server() {
+    let untuned = |buffer: &OutputBuffer| {
+        let service = ExchangeService::new();
+        service.publish("x", buffer.clone()).unwrap();
+        let socket = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let address = socket.local_addr().unwrap();
+        tokio::spawn(Server::builder().serve_with_incoming(service.into_server(), socket));
+        address
+    };
+    for serve in [serve as fn(&_) -> _, untuned] {
+        let both = Distribution::Broadcast { lanes: 2 };
+        let buffer = OutputBuffer::builder(numbers(0..0).schema(), both).build().unwrap();
+        let (address, mut writer) = (serve(&buffer), buffer.writer().unwrap());
+        for rows in [0..3, 3..100_000, 100_000..100_001, 100_001..105_000] {
+            writer.write(numbers(rows)).await.unwrap();
+        }
+        writer.finish().unwrap();
+        let ours = drain(client(Source::remote(connect(address), "x", 0)).start().unwrap()).await;
+        assert!(ours.unwrap().into_iter().eq(0..105_000));
+        assert!(values(&read_plain(address, "x/1").await.unwrap()).into_iter().eq(0..105_000));
+
+        let unknown = client(Source::remote(connect(address), "y", 0)).start().unwrap();
+        assert_eq!(drain(unknown).await.unwrap_err().kind(), ErrorKind::NotFound);
+    }
 }
 
 #[tokio::test]
