@@ -1,6 +1,8 @@
 //! Parquet scans, and how their files are shared out. Work is split by rewriting a scan's files,
 //! never by running some partitions of a shared plan.
 
+use std::sync::Arc;
+
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
@@ -14,16 +16,17 @@ const PIECE_BYTES: u64 = 16 << 20;
 /// A Parquet scan that promises nothing about which partition a row is in, or in what order.
 pub(crate) struct Scan<'a> {
     pub config: &'a FileScanConfig,
+    pub source: &'a ParquetSource,
 }
 
 impl<'a> Scan<'a> {
     pub fn of(plan: &'a dyn ExecutionPlan) -> Option<Self> {
         let scan = plan.downcast_ref::<DataSourceExec>()?;
-        let (config, _) = scan.downcast_to_file_source::<ParquetSource>()?;
+        let (config, source) = scan.downcast_to_file_source()?;
         let promises = config.preserve_order
             || !config.output_ordering.is_empty()
             || config.output_partitioning.is_some();
-        (!promises).then_some(Self { config })
+        (!promises).then_some(Self { config, source })
     }
 
     pub fn files(&self) -> impl Iterator<Item = &'a PartitionedFile> + use<'a> {
@@ -57,13 +60,29 @@ impl<'a> Scan<'a> {
         self.with_files(self.files().cloned().collect(), partitions)
     }
 
-    /// The part of the scan that falls to `task`. The files are laid end to end and cut into equal
-    /// runs of bytes; a row group belongs to the piece that holds its first byte.
+    pub fn with_source(&self, source: ParquetSource) -> Plan {
+        let mut config = self.config.clone();
+        config.file_source = Arc::new(source);
+        DataSourceExec::from_data_source(config)
+    }
+
+    /// The part of the scan that falls to `task`. The files are laid end to end and cut into nearly
+    /// equal runs of bytes; a row group belongs to the piece that holds its first byte.
     pub fn share(&self, task: usize, tasks: usize) -> Plan {
         let mut files: Vec<_> = self.files().collect();
         files.sort_by_key(|file| (&file.object_meta.location, range(file)));
         let (total, drivers) = (self.bytes(), self.config.file_groups.len().max(1));
-        let boundary = |task: usize| (u128::from(total) * task as u128 / tasks as u128) as u64;
+        let ends = files.iter().scan(0, |end, file| {
+            *end += range(file).1 - range(file).0;
+            Some(*end)
+        });
+        // A cut just after a file's start would hand its first row group, often the whole file, to
+        // the task before.
+        let boundary = |task: usize| {
+            let even = (u128::from(total) * task as u128 / tasks as u128) as u64;
+            let nearest = [0].into_iter().chain(ends.clone()).min_by_key(|end| end.abs_diff(even));
+            nearest.filter(|end| end.abs_diff(even) <= total / tasks as u64 / 8).unwrap_or(even)
+        };
         let (from, to) = (boundary(task), boundary(task + 1));
         let piece_bytes = (to - from).div_ceil(drivers as u64).clamp(256 << 10, PIECE_BYTES);
         let (mut pieces, mut offset) = (Vec::new(), 0);

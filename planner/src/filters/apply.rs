@@ -1,83 +1,54 @@
 //! The step that holds a scan back until its filters have come, and then drops what cannot match.
 //!
-//! The filters' bounds go into the Parquet reader, which skips row groups and pages by them.
+//! The filters' bounds go into the Parquet reader, which skips row groups and pages by them. Where
+//! very few rows can match, so do the filters, and the other columns are decoded only for those rows.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{BatchCoalescer, filter_record_batch};
-use datafusion::common::{DataFusionError, Result, ScalarValue};
+use datafusion::common::{DataFusionError, Result};
+use datafusion::datasource::physical_plan::FileSource;
 use datafusion::datasource::source::{DataSource, DataSourceExec};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, Literal};
-use datafusion::physical_plan::filter_pushdown::FilterPushdownPropagation;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{conjunction, split_conjunction};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::OnceCell;
 
-use super::{FilterSpec, KeyFilter};
+use super::FilterSpec;
+use super::probe::{InFilter, Probe};
 use crate::scan::Scan;
-use crate::task::{Clock, FilterStats, Host, OperatorStats, Runner, Wait, naming_files};
+use crate::task::{Clock, Host, OperatorStats, Runner, Wait, naming_files};
 use crate::{Expr, Plan};
 
 /// After this the scan starts anyway, and uses the filters from whenever they come.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
-/// A filter that removes less than an eighth of this many rows is switched off for a while. Data is
-/// often clustered, so it is tried again after sixteen times as many.
-const TRIAL_ROWS: u64 = 32 << 10;
+/// Skipping rows in the Parquet reader costs more per row than decoding them. It was measured to
+/// pay where about one row in a hundred is kept, or fewer.
+const SKIPPING_PAYS_BELOW: f64 = 0.015;
 
+/// The scan once its filters have come, and those that the reader does not apply, strongest first.
 #[derive(Debug)]
-struct Probe {
-    id: usize,
-    key: Expr,
-    filter: watch::Receiver<Option<Arc<KeyFilter>>>,
-    offered: AtomicU64,
-    probed: AtomicU64,
-    removed: AtomicU64,
-    trial_rows: AtomicU64,
-    trial_removed: AtomicU64,
-    resting_until: AtomicU64,
-}
-
-impl Probe {
-    fn filter(&self) -> Option<Arc<KeyFilter>> {
-        self.filter.borrow().clone()
-    }
-
-    /// The rows to keep, or `None` for all.
-    fn select(&self, keys: &ArrayRef) -> Result<Option<BooleanBuffer>> {
-        let rows = keys.len() as u64;
-        let offered = self.offered.fetch_add(rows, Relaxed);
-        let Some(filter) = self.filter().filter(|_| offered >= self.resting_until.load(Relaxed))
-        else {
-            return Ok(None);
-        };
-        let kept = filter.probe(keys)?;
-        let removed = rows - kept.count_set_bits() as u64;
-        self.probed.fetch_add(rows, Relaxed);
-        self.removed.fetch_add(removed, Relaxed);
-        self.trial_removed.fetch_add(removed, Relaxed);
-        if self.trial_rows.fetch_add(rows, Relaxed) + rows >= TRIAL_ROWS
-            && self.trial_removed.swap(0, Relaxed) * 8 < self.trial_rows.swap(0, Relaxed)
-        {
-            self.resting_until.store(offered + 16 * TRIAL_ROWS, Relaxed);
-        }
-        Ok((removed > 0).then_some(kept))
-    }
+struct Narrowed {
+    scan: Plan,
+    probes: Vec<Arc<Probe>>,
 }
 
 #[derive(Debug)]
 pub(crate) struct FilteredScan {
     input: Plan,
-    probes: Vec<Probe>,
+    probes: Vec<Arc<Probe>>,
     clock: Arc<Clock>,
-    /// The scan with the filters' bounds in it. Its drivers share one, and so one queue of files.
-    narrowed: OnceCell<Plan>,
+    /// The drivers share one, and so one queue of files.
+    narrowed: OnceCell<Narrowed>,
     rows: AtomicU64,
     nanos: AtomicU64,
 }
@@ -89,55 +60,46 @@ impl FilteredScan {
         input: Plan,
         filters: Vec<(FilterSpec, Expr)>,
     ) -> Self {
-        let probe = |(spec, key): (FilterSpec, Expr)| Probe {
-            id: spec.id,
-            key,
-            filter: host.filters().watch(spec.id),
-            offered: 0.into(),
-            probed: 0.into(),
-            removed: 0.into(),
-            trial_rows: 0.into(),
-            trial_removed: 0.into(),
-            resting_until: 0.into(),
-        };
+        let probe =
+            |(spec, key): (FilterSpec, Expr)| Arc::new(Probe::new(spec, key, host.filters()));
         let probes = filters.into_iter().map(probe).collect();
         Self { input, probes, clock, narrowed: OnceCell::new(), rows: 0.into(), nanos: 0.into() }
     }
 
-    async fn narrow(&self, context: &TaskContext) -> Result<Plan> {
-        let all_posted = async {
-            for probe in &self.probes {
-                let _ = probe.filter.clone().wait_for(Option::is_some).await;
-            }
-        };
+    async fn narrow(&self, context: &TaskContext) -> Result<Narrowed> {
+        let all_posted = join_all(self.probes.iter().map(|probe| probe.posted()));
         let _ =
             self.clock.during(Wait::Filters, tokio::time::timeout(LONGEST_WAIT, all_posted)).await;
+        let mut ranked: Vec<_> =
+            self.probes.iter().map(|p| (p.expected_share(), Arc::clone(p))).collect();
+        ranked.sort_by(|(a, _), (b, _)| a.total_cmp(b));
         let (schema, mut terms) = (self.input.schema(), Vec::<Expr>::new());
-        for probe in &self.probes {
-            let Some((lowest, highest)) = probe.filter().and_then(|filter| filter.bounds()) else {
-                continue;
-            };
-            // With no keys the bounds are out of the type's range, and any empty range will do.
-            let (lowest, highest) = if lowest > highest { (1, 0) } else { (lowest, highest) };
-            for (operator, bound) in [(Operator::GtEq, lowest), (Operator::LtEq, highest)] {
-                let bound = ScalarValue::from(bound).cast_to(&probe.key.data_type(&schema)?)?;
-                let bound = Arc::new(Literal::new(bound));
-                terms.push(Arc::new(BinaryExpr::new(Arc::clone(&probe.key), operator, bound)));
-            }
+        // Filters on one column mostly keep the same rows, so only the strongest of them counts.
+        let (mut columns, mut kept_share) = (HashSet::new(), 1.0);
+        for (share, probe) in &ranked {
+            kept_share *= if columns.insert(&probe.key) { *share } else { 1.0 };
+            terms.extend(probe.bounds(&schema)?);
         }
-        let Some(scan) = Scan::of(&*self.input).filter(|_| !terms.is_empty()) else {
-            return Ok(Arc::clone(&self.input));
+        let skips = kept_share < SKIPPING_PAYS_BELOW && columns.len() < schema.fields().len();
+        let strong = ranked.iter().filter(|(share, _)| skips && *share < 0.5);
+        terms.extend(strong.map(|(_, probe)| InFilter::of(probe)));
+        let mut probes: Vec<_> = ranked.into_iter().map(|(_, probe)| probe).collect();
+
+        let scan = Scan::of(&*self.input).filter(|_| !terms.is_empty());
+        let options = context.session_config().options();
+        let pushed =
+            scan.map(|scan| scan.config.try_pushdown_filters(terms, options)).transpose()?;
+        let Some(source) = pushed.and_then(|pushed| pushed.updated_node) else {
+            return Ok(Narrowed { scan: Arc::clone(&self.input), probes });
         };
-        let FilterPushdownPropagation { updated_node, .. } =
-            scan.config.try_pushdown_filters(terms, context.session_config().options())?;
-        let narrowed = updated_node.map(|scan| Arc::new(DataSourceExec::new(scan)) as Plan);
-        Ok(narrowed.as_ref().map_or(Arc::clone(&self.input), naming_files))
+        let scan = filters_first(Arc::new(DataSourceExec::new(source)), &mut probes);
+        Ok(Narrowed { scan: naming_files(&scan), probes })
     }
 
     /// Adds the rows of `batch` that may match to `kept`.
     fn filter(&self, mut batch: RecordBatch, kept: &mut BatchCoalescer) -> Result<()> {
         let (start, mut selection) = (Instant::now(), None::<BooleanBuffer>);
-        for probe in &self.probes {
+        for probe in self.narrowed.get().into_iter().flat_map(|narrowed| &narrowed.probes) {
             // Where few rows are left, copying them costs less than probing them all again.
             if let Some(few) = selection.take_if(|rows| rows.count_set_bits() * 8 < rows.len()) {
                 batch = filter_record_batch(&batch, &BooleanArray::new(few, None))?;
@@ -159,6 +121,24 @@ impl FilteredScan {
     }
 }
 
+/// Makes the reader apply the filters in `scan`'s predicate, before the rest of it, and takes them
+/// out of `probes`.
+fn filters_first(scan: Plan, probes: &mut Vec<Arc<Probe>>) -> Plan {
+    let Some(parquet) = Scan::of(&*scan) else { return scan };
+    let Some(predicate) = parquet.source.filter() else { return scan };
+    let (mut first, rest): (Vec<_>, Vec<_>) =
+        split_conjunction(&predicate).into_iter().partition(|term| term.is::<InFilter>());
+    if first.is_empty() {
+        return scan;
+    }
+    // A key that the scan computes would be computed twice, and perhaps differently.
+    first.retain(|term| term.children()[0].is::<Column>());
+    let applied: Vec<_> = first.iter().filter_map(|term| term.downcast_ref::<InFilter>()).collect();
+    probes.retain(|probe| !applied.iter().any(|term| term.applies(probe)));
+    let source = parquet.source.with_predicate(conjunction(first.into_iter().chain(rest).cloned()));
+    parquet.with_source(source.with_pushdown_filters(true).with_reorder_filters(false))
+}
+
 impl Runner for FilteredScan {
     fn open(
         self: Arc<Self>,
@@ -167,7 +147,7 @@ impl Runner for FilteredScan {
     ) -> Result<SendableRecordBatchStream> {
         let (schema, batch_rows) = (self.input.schema(), context.session_config().batch_size());
         let started = stream::once(async move {
-            let scan = self.narrowed.get_or_try_init(|| self.narrow(&context)).await?;
+            let scan = &self.narrowed.get_or_try_init(|| self.narrow(&context)).await?.scan;
             let input = scan.execute(partition, context)?.fuse();
             let kept = BatchCoalescer::new(scan.schema(), batch_rows)
                 .with_biggest_coalesce_batch_size(Some(batch_rows / 2));
@@ -190,16 +170,10 @@ impl Runner for FilteredScan {
     }
 
     fn stats(&self) -> OperatorStats {
-        let filter = |probe: &Probe| FilterStats {
-            id: probe.id,
-            offered_rows: probe.offered.load(Relaxed),
-            probed_rows: probe.probed.load(Relaxed),
-            removed_rows: probe.removed.load(Relaxed),
-        };
         OperatorStats {
             rows: self.rows.load(Relaxed),
             cpu_ms: self.nanos.load(Relaxed) as f64 / 1e6,
-            filters: self.probes.iter().map(filter).collect(),
+            filters: self.probes.iter().map(|probe| probe.stats()).collect(),
             ..OperatorStats::default()
         }
     }

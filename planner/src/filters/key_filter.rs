@@ -155,6 +155,13 @@ impl KeyFilter {
         }
     }
 
+    /// Roughly how many keys it lets through, unless only its bounds are known.
+    pub(super) fn distinct_keys(&self) -> Option<u64> {
+        let ones =
+            self.words()?.iter().map(|word| u64::from(u64::from_le_bytes(*word).count_ones()));
+        Some(self.keys.min(ones.sum::<u64>() / if self.direct { 1 } else { 3 }))
+    }
+
     /// The lowest and the highest key. With no keys at all, the first is above the second.
     pub(super) fn bounds(&self) -> Option<(i64, i64)> {
         self.bounded.then_some((self.lowest, self.highest))

@@ -6,6 +6,7 @@
 mod apply;
 mod collect;
 mod key_filter;
+mod probe;
 mod trace;
 
 use std::collections::HashMap;
@@ -25,6 +26,8 @@ pub(crate) struct FilterSpec {
     pub id: usize,
     /// For integer keys that lie close together: a bitmap of this many bits tells them all apart.
     pub exact_bits: Option<u64>,
+    /// The estimated distinct values of the key, before any filter.
+    pub key_values: u64,
 }
 
 /// The finished filters of one attempt at a query, on one node.

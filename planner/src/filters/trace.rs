@@ -138,11 +138,7 @@ impl Tracer {
         if demands.is_empty() {
             return Arc::clone(node);
         }
-        let share = |demand: &Demand, domains: &[crate::optimizer::estimate::Domain]| {
-            demand.keys / domains[demand.column].values
-        };
-        let (schema, domains) = (node.schema(), self.estimator.of(node));
-        demands.sort_by(|a, b| share(a, &domains.columns).total_cmp(&share(b, &domains.columns)));
+        let schema = node.schema();
         let (filters, keys) = (demands.iter())
             .map(|Demand { spec, column, .. }| {
                 self.used[spec.id] = true;
@@ -207,8 +203,11 @@ impl Tracer {
                 .map(|(low, high)| high - low + 1.0);
             let exact_bits =
                 width.filter(|width| *width <= (16.0 * built.table_rows).max(65_536.0));
-            let spec =
-                FilterSpec { id: self.used.len(), exact_bits: exact_bits.map(|bits| bits as u64) };
+            let spec = FilterSpec {
+                id: self.used.len(),
+                exact_bits: exact_bits.map(|bits| bits as u64),
+                key_values: built.values.min(probed.values) as u64,
+            };
             self.used.push(false);
             filters.push((
                 Demand { spec, column, keys: build.rows, fragile: false },

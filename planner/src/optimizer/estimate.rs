@@ -252,11 +252,7 @@ fn guess(term: &Expr, input: &Estimate) -> f64 {
     if let Some(binary) = term.downcast_ref::<BinaryExpr>() {
         return match binary.op() {
             Operator::Or => {
-                // A long chain of ORs leans left, and is not worth following to its end.
-                let left = binary.left().downcast_ref::<BinaryExpr>();
-                let chained = left.is_some_and(|left| *left.op() == Operator::Or);
-                let left = if chained { 2.0 * EQUAL } else { selectivity(binary.left(), input) };
-                (left + selectivity(binary.right(), input)).min(1.0)
+                (selectivity(binary.left(), input) + selectivity(binary.right(), input)).min(1.0)
             }
             Operator::Eq => EQUAL,
             Operator::NotEq => 1.0 - EQUAL,

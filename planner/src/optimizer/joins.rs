@@ -15,6 +15,9 @@ use crate::settings::{JoinDistribution, Settings};
 
 /// What a hash table adds to each row of its build side.
 const ENTRY_BYTES: f64 = 16.0;
+/// Entering a row misses the cache, which costs about as much as moving this many bytes. And the
+/// side with fewer rows makes the stronger runtime filter for the other.
+const ENTRY_COST_BYTES: f64 = 128.0;
 /// Below this a broadcast costs less than setting up a second exchange.
 const TRIVIAL_BYTES: f64 = 256.0 * 1024.0;
 
@@ -53,6 +56,10 @@ fn build_bytes(side: &Estimate) -> f64 {
     side.bytes() + side.rows * ENTRY_BYTES
 }
 
+fn build_cost(side: &Estimate) -> f64 {
+    side.bytes() + side.rows * ENTRY_COST_BYTES
+}
+
 impl Chooser {
     fn choose(&mut self, node: &Plan) -> Result<Option<Plan>> {
         let [left, right] = node.children()[..] else { return Ok(None) };
@@ -84,7 +91,7 @@ impl Chooser {
             return swapped.map_or_else(|| keep(PartitionMode::CollectLeft), Ok);
         }
         let may_swap = self.may_swap && kind.supports_swap();
-        let mut swap = may_swap && build_bytes(right) < build_bytes(left);
+        let mut swap = may_swap && build_cost(right) < build_cost(left);
         let broadcastable = |swap| follows_probe(if swap { kind.swap() } else { kind });
         let broadcast = match self.settings.join_distribution {
             JoinDistribution::Partitioned => false,
