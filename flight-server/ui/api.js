@@ -1,4 +1,4 @@
-// The server's JSON routes and the shapes they answer with. docs/web-ui.md explains each field.
+// The server's JSON routes and the shapes they answer with. docs/explain.md explains the figures.
 
 /**
  * @typedef {object} Cluster
@@ -63,6 +63,7 @@
  * @property {"busy" | "starved" | "backpressured" | "finished"} state
  * @property {number} wall_ms
  * @property {number} busy_ms
+ * @property {number} waiting_for_core_ms
  * @property {number} blocked_on_input_ms
  * @property {number} blocked_on_output_ms
  * @property {number} output_rows

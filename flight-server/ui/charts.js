@@ -7,12 +7,16 @@ import { bytes, count, duration, exact, percent, ratio } from "./format.js";
 
 /** With more consumers than this, a cell is too narrow for its number. */
 const MOST_LABELLED_CONSUMERS = 6;
+/** Of a stage's wall time. */
+const NOTABLE_SHARE = 0.1;
 
 /** @param {StageStats} stats */
 export function timeShares(stats) {
+  const queued = stats.waiting_for_core_ms;
+  const crowded = `Busy, ${percent(ratio(queued, stats.busy_ms))} of it waiting for a core`;
   /** @type {[state: string, label: string, ms: number][]} */
   const parts = [
-    ["busy", "Busy", stats.busy_ms],
+    ["busy", queued >= NOTABLE_SHARE * stats.wall_ms ? crowded : "Busy", stats.busy_ms],
     ["starved", "Blocked on input", stats.blocked_on_input_ms],
     ["backpressured", "Blocked on output", stats.blocked_on_output_ms],
   ];

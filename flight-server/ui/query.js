@@ -1,6 +1,6 @@
 // The page of one query: its verdict, its SQL, the stage tree and the selected stage.
 
-/** @import {Query, Verdict} from "./api.js" */
+/** @import {Query} from "./api.js" */
 /** @import {Layout} from "./layout.js" */
 /** @import {Page} from "./main.js" */
 /** @import {Unit} from "./stage.js" */
@@ -23,12 +23,6 @@ const LEGEND = [
   ["finished", "Has produced all its rows"],
 ];
 
-/** @param {Verdict} verdict */
-function headline({ bottleneck, fragment }) {
-  if (bottleneck === "none") return "No bottleneck";
-  return `Bottleneck: ${bottleneck === "fragment" ? `fragment ${fragment}` : `the ${bottleneck}`}`;
-}
-
 /** @param {Query} query */
 function outcome({ state, error, verdict }) {
   if (error) {
@@ -38,11 +32,12 @@ function outcome({ state, error, verdict }) {
   if (!verdict) {
     return panel({ class: "verdict" }, "Verdict", null, h("p", { class: "muted" }, "None."));
   }
+  const [headline, ...reasons] = verdict.text.split(". ");
   return panel(
     { class: "verdict", "data-bottleneck": verdict.bottleneck },
-    headline(verdict),
+    headline,
     null,
-    h("p", {}, verdict.text),
+    h("p", {}, reasons.join(". ")),
     verdict.skew.map((text) => h("p", {}, h("span", { class: "tag" }, "skew"), " ", text)),
   );
 }

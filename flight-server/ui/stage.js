@@ -83,7 +83,7 @@ function overview(stats, elapsedMs) {
       ["Buffer limit", bytes(stats.buffer_limit_bytes)],
       ["Peak memory", bytes(stats.peak_memory_bytes)],
     ]),
-    part("time", "Time", `${duration(stats.wall_ms)} per driver`, timeShares(stats)),
+    part("time", "Time", `${duration(stats.wall_ms)} per task`, timeShares(stats)),
     part("fill", "Buffer fill", spread, fillChart(stats, elapsedMs)),
   ];
 }

@@ -17,7 +17,7 @@ const THINNEST_EDGE = 1.5;
 const THICKEST_EDGE = 14;
 
 /** Operators that are in nearly every fragment, and so say nothing about this one. */
-const PLUMBING = /^(Remote|Local|Project|Filter|Coalesce|Cooperative)/;
+const PLUMBING = /^(Remote|Local|Project|Filter|CollectKeys|RuntimeFilter)/;
 
 /**
  * A stage's state in one word. A query that was cut short leaves stages that never finished.

@@ -51,8 +51,8 @@ export function workersPage() {
         ["Workers", workers.length],
         ["Cores", total((worker) => worker.cores)],
         ["Tasks", total((worker) => worker.tasks)],
-        ["Memory in use", bytes(total((worker) => worker.memory_bytes))],
         ["Buffered", bytes(total((worker) => worker.buffered_bytes))],
+        ["Rows scanned", exact(total((worker) => worker.rows_scanned))],
       ]),
       h("section", { class: "panel workers" }, list),
     ];

@@ -25,6 +25,7 @@ pub(super) fn into(fragment: &mut FragmentReport, tasks: &[Observed]) {
         state: states.into_iter().find(|state| any(*state)).unwrap_or(Activity::Finished),
         wall_ms: mean(|t| t.busy_ms + t.blocked_on_input_ms + t.blocked_on_output_ms),
         busy_ms: mean(|times| times.busy_ms),
+        waiting_for_core_ms: mean(|times| times.waiting_for_core_ms),
         blocked_on_input_ms: mean(|times| times.blocked_on_input_ms),
         blocked_on_output_ms: mean(|times| times.blocked_on_output_ms),
         peak_memory_bytes: tasks.iter().map(|task| task.stats.peak_memory_bytes).max().unwrap_or(0),
@@ -36,12 +37,13 @@ pub(super) fn into(fragment: &mut FragmentReport, tasks: &[Observed]) {
 
 fn task(Observed { task, node, stats }: &Observed) -> TaskReport {
     let output = exchange([&stats.output].into_iter());
-    let leaves = ["TableScan", "RemoteSource", "RemoteMerge"];
+    let leaves = ["TableScan", "TableFunction", "Values", "RemoteSource", "RemoteMerge"];
     let inputs = stats.operators.iter().filter(|operator| leaves.contains(&operator.name.as_str()));
     TaskReport {
         task: *task,
         node: node.clone(),
         busy_ms: stats.times.busy_ms,
+        waiting_for_core_ms: stats.times.waiting_for_core_ms,
         blocked_on_input_ms: stats.times.blocked_on_input_ms,
         blocked_on_output_ms: stats.times.blocked_on_output_ms,
         peak_memory_bytes: stats.peak_memory_bytes,
@@ -53,6 +55,7 @@ fn task(Observed { task, node, stats }: &Observed) -> TaskReport {
         rows_by_consumer: stats.output.lanes.iter().map(|lane| lane.rows_in).collect(),
         bytes_by_consumer: stats.output.lanes.iter().map(|lane| lane.bytes_in).collect(),
         starved_ms: stats.times.starved_ms.clone(),
+        draining_ms: stats.output.draining_ms,
     }
 }
 
@@ -105,7 +108,7 @@ fn operator(node: &mut Operator, tasks: &mut [Peekable<Iter<'_, OperatorStats>>]
     if totals.spilled_bytes > 0 {
         totals.notes.push(format!("spilled {}", format_size(totals.spilled_bytes)));
     }
-    node.stats = (!found.is_empty()).then_some(totals);
+    node.stats = found.iter().any(|stats| !stats.unmetered).then_some(totals);
     node.children.iter_mut().for_each(|child| operator(child, tasks));
 }
 

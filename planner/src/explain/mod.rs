@@ -87,6 +87,8 @@ pub struct FragmentStats {
     pub state: Activity,
     pub wall_ms: f64,
     pub busy_ms: f64,
+    /// A part of `busy_ms`.
+    pub waiting_for_core_ms: f64,
     pub blocked_on_input_ms: f64,
     pub blocked_on_output_ms: f64,
     /// The highest of any task.
@@ -103,6 +105,8 @@ pub struct TaskReport {
     pub task: usize,
     pub node: String,
     pub busy_ms: f64,
+    /// A part of `busy_ms`.
+    pub waiting_for_core_ms: f64,
     pub blocked_on_input_ms: f64,
     pub blocked_on_output_ms: f64,
     pub peak_memory_bytes: usize,
@@ -116,6 +120,8 @@ pub struct TaskReport {
     pub bytes_by_consumer: Vec<u64>,
     #[serde(skip)]
     starved_ms: std::collections::BTreeMap<usize, f64>,
+    #[serde(skip)]
+    draining_ms: f64,
 }
 
 /// One task's latest statistics, and where it runs.

@@ -6,6 +6,9 @@ use super::{
 };
 use crate::settings::format_size;
 
+/// Of a fragment's wall time.
+const NOTABLE_SHARE: f64 = 0.1;
+
 pub(super) fn render(report: &Report, verbose: bool) -> String {
     let mut lines = Vec::new();
     for fragment in &report.fragments {
@@ -59,7 +62,7 @@ pub(super) fn moved(stats: &ExchangeStats) -> String {
 
 pub(super) fn fullness(stats: &ExchangeStats) -> String {
     format!(
-        "buffer of {} full: median {}, p95 {}, peak {}",
+        "fill of the {} buffer: median {}, p95 {}, peak {}",
         format_size(stats.buffer_limit_bytes as u64),
         percent(stats.buffer_fill_median, 1.0),
         percent(stats.buffer_fill_p95, 1.0),
@@ -76,6 +79,10 @@ fn shares(busy: f64, input: f64, output: f64) -> String {
 fn summary(stats: &FragmentStats, lines: &mut Vec<String>) {
     let shares = shares(stats.busy_ms, stats.blocked_on_input_ms, stats.blocked_on_output_ms);
     lines.push(format!("    Time: {shares}"));
+    if stats.waiting_for_core_ms >= NOTABLE_SHARE * stats.wall_ms.max(1.0) {
+        let share = percent(stats.waiting_for_core_ms, stats.busy_ms);
+        lines.push(format!("          {share} of the busy time was spent waiting for a core"));
+    }
     let rows = || stats.task_stats.iter().map(|task| task.input_rows);
     let (least, most) = (rows().min().unwrap_or(0), rows().max().unwrap_or(0));
     let spread = match stats.task_stats.len() {

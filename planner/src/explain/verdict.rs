@@ -53,7 +53,7 @@ pub(super) fn of(fragments: &[FragmentReport]) -> Option<Verdict> {
     let skew = started().filter_map(|(fragment, stats)| skew(fragment, stats)).collect();
     Some(match worst {
         Charge { ms: ..SHORTEST_MS, .. } => {
-            let text = "nothing held this query up for long enough to be a bottleneck.".to_owned();
+            let text = "There is no bottleneck. Nothing held this query up for long.".to_owned();
             Verdict { bottleneck: Bottleneck::None, fragment: None, text, skew }
         }
         Charge { bottleneck, fragment, text, .. } => Verdict { bottleneck, fragment, text, skew },
@@ -61,24 +61,32 @@ pub(super) fn of(fragments: &[FragmentReport]) -> Option<Verdict> {
 }
 
 fn client(root: &FragmentStats) -> Charge {
-    // A result that fits the buffer blocks nothing, however long it lies there.
-    let ms = root.blocked_on_output_ms;
-    let text = format!(
-        "the client is the bottleneck. The result's buffer was full for {} ({} of the time), which \
-         suspended the fragments below it.",
-        duration(ms),
-        percent(ms, root.wall_ms),
-    );
-    Charge { ms, bottleneck: Bottleneck::Client, fragment: None, text }
+    // A result that fits the buffer blocks nothing, yet waits for its reader. EXPLAIN ANALYZE sends
+    // no rows, and so has no reader to wait for.
+    let sent = root.task_stats.first().filter(|task| task.network_bytes > 0);
+    let (full_ms, draining_ms) = (root.blocked_on_output_ms, sent.map_or(0.0, |t| t.draining_ms));
+    let cause = if full_ms >= draining_ms {
+        format!(
+            "The result's buffer was full for {} ({} of the time), which suspended the fragments \
+             below it.",
+            duration(full_ms),
+            percent(full_ms, root.wall_ms + draining_ms),
+        )
+    } else {
+        format!("The last rows lay ready for {} and waited to be read.", duration(draining_ms))
+    };
+    let text = format!("The client is the bottleneck. {cause}");
+    Charge { ms: full_ms + draining_ms, bottleneck: Bottleneck::Client, fragment: None, text }
 }
 
 fn work(fragment: &FragmentReport, stats: &FragmentStats) -> Charge {
-    let ms = stats.task_stats.iter().map(|task| task.busy_ms).fold(0.0, f64::max);
+    let working = stats.task_stats.iter().map(|task| task.busy_ms - task.waiting_for_core_ms);
+    let ms = working.fold(0.0, f64::max);
     let cpu_ms =
         |operator: &super::Operator| operator.stats.as_ref().map_or(0.0, |stats| stats.cpu_ms);
     let costliest = fragment.plan.walk().max_by(|a, b| cpu_ms(a).total_cmp(&cpu_ms(b)));
     let text = format!(
-        "fragment {} is the bottleneck. It was busy for {}, and its costliest operator is {}.",
+        "Fragment {} is the bottleneck. Its slowest task worked for {}, and its costliest operator is {}.",
         fragment.id,
         duration(ms),
         costliest.map_or("unknown", |operator| &operator.name),
@@ -99,7 +107,7 @@ fn network(
     let needed = producing.task_stats.iter().map(|task| task.busy_ms + task.blocked_on_input_ms);
     let ms = starved_ms - needed.fold(0.0, f64::max);
     let text = format!(
-        "the network is the bottleneck. Fragment {} waited {} for pages that fragment {} had ready, \
+        "The network is the bottleneck. Fragment {} waited {} for pages that fragment {} had ready, \
          and {} crossed between them.",
         consumer.id,
         duration(ms),

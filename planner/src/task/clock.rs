@@ -3,7 +3,8 @@
 //! At each moment a task is in one state, so the shares add up to its wall time however many drivers
 //! it has. It is busy while any driver runs or is ready to; otherwise blocked on output if a driver
 //! waits for its buffer; otherwise blocked on input if one waits for a source or a filter. Waiting
-//! for nothing of these, as for a disk, counts as busy.
+//! for nothing of these, as for a disk, counts as busy. Busy time in which drivers were ready but
+//! none had a core is also counted apart: it is the doing of other tasks.
 
 use std::collections::BTreeMap;
 use std::future::{Future, poll_fn};
@@ -37,6 +38,8 @@ pub enum Activity {
 pub struct Times {
     pub activity: Activity,
     pub busy_ms: f64,
+    /// The part of `busy_ms` in which the ready drivers all waited for a core.
+    pub waiting_for_core_ms: f64,
     pub blocked_on_input_ms: f64,
     pub blocked_on_output_ms: f64,
     /// The part of `blocked_on_input_ms` during which each source fragment was waited for.
@@ -50,7 +53,9 @@ pub(crate) struct Clock(Mutex<Dial>);
 struct Dial {
     /// `None` before the start and after the end.
     since: Option<Instant>,
+    /// Woken or running.
     ready_drivers: usize,
+    running_drivers: usize,
     waits: Vec<Wait>,
     times: Times,
 }
@@ -58,15 +63,15 @@ struct Dial {
 impl Dial {
     fn change(&mut self, change: impl FnOnce(&mut Self)) {
         let Some(since) = self.since else { return change(self) };
-        // While a driver is ready the state is the same whatever else happens, so the hot path of
-        // a busy task never reads the time.
-        if self.ready_drivers > 0 {
+        // While a driver runs the state is the same whatever else happens, so the hot path of a
+        // busy task never reads the time.
+        if self.running_drivers > 0 {
             change(self);
-            if self.ready_drivers == 0 {
-                self.charge(since);
+            if self.running_drivers == 0 {
+                self.charge(since, true);
             }
         } else {
-            self.charge(since);
+            self.charge(since, false);
             change(self);
         }
         self.times.activity = match self.waits.as_slice() {
@@ -77,12 +82,17 @@ impl Dial {
         };
     }
 
-    fn charge(&mut self, since: Instant) {
+    fn charge(&mut self, since: Instant, was_running: bool) {
         let now = Instant::now();
         let ms = (now - since).as_secs_f64() * 1e3;
         self.since = Some(now);
         match self.times.activity {
-            Activity::Busy => self.times.busy_ms += ms,
+            Activity::Busy => {
+                self.times.busy_ms += ms;
+                if !was_running && self.ready_drivers > 0 {
+                    self.times.waiting_for_core_ms += ms;
+                }
+            }
             Activity::Backpressured => self.times.blocked_on_output_ms += ms,
             Activity::Starved => {
                 self.times.blocked_on_input_ms += ms;
@@ -130,7 +140,8 @@ impl Clock {
     pub fn times(&self) -> Times {
         let mut dial = self.0.lock();
         if let Some(since) = dial.since {
-            dial.charge(since);
+            let is_running = dial.running_drivers > 0;
+            dial.charge(since, is_running);
         }
         dial.times.clone()
     }
@@ -202,14 +213,18 @@ struct Alarm {
 
 impl Alarm {
     fn update(&self, update: impl FnOnce(&mut DriverState)) {
-        let ready = |state: &DriverState| (state.woken || state.polling) && !state.gone;
+        let counts = |state: &DriverState| {
+            [state.woken || state.polling, state.polling].map(|is| usize::from(is && !state.gone))
+        };
         let mut state = self.state.lock();
-        let before = ready(&state);
+        let before = counts(&state);
         update(&mut state);
-        match (before, ready(&state)) {
-            (false, true) => self.clock.0.lock().change(|dial| dial.ready_drivers += 1),
-            (true, false) => self.clock.0.lock().change(|dial| dial.ready_drivers -= 1),
-            (true, true) | (false, false) => {}
+        let after = counts(&state);
+        if before != after {
+            self.clock.0.lock().change(|dial| {
+                dial.ready_drivers = dial.ready_drivers + after[0] - before[0];
+                dial.running_drivers = dial.running_drivers + after[1] - before[1];
+            });
         }
     }
 }
@@ -218,5 +233,30 @@ impl Wake for Alarm {
     fn wake(self: Arc<Self>) {
         self.update(|state| state.woken = true);
         self.inner.wake();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_ready_driver_waits_for_a_core_only_until_it_runs() {
+        let (clock, pause) = (Arc::new(Clock::default()), Duration::from_millis(5));
+        clock.start();
+        let driver = clock.driver(async {
+            let before = clock.times();
+            std::thread::sleep(pause);
+            (before, clock.times())
+        });
+        std::thread::sleep(pause);
+        let (before, after) = driver.now_or_never().unwrap();
+        assert!(before.waiting_for_core_ms >= 5.0 && before.busy_ms >= 5.0);
+        assert!(after.busy_ms - before.busy_ms >= 4.9);
+        assert_eq!(after.waiting_for_core_ms, before.waiting_for_core_ms);
     }
 }

@@ -1,5 +1,7 @@
 //! What a task reports about itself.
 
+use std::time::Duration;
+
 use datafusion::physical_plan::metrics::MetricsSet;
 use flightx_exchange::{BufferStats, FillHistogram};
 use serde::{Deserialize, Serialize};
@@ -21,6 +23,8 @@ pub struct TaskStats {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct OperatorStats {
     pub name: String,
+    /// The operator keeps no counts, so its zeros mean nothing.
+    pub unmetered: bool,
     pub rows: u64,
     pub cpu_ms: f64,
     pub spilled_bytes: u64,
@@ -47,6 +51,8 @@ pub struct BufferSummary {
     pub pages_in: u64,
     pub bytes_in: u64,
     pub lanes: Vec<LaneSummary>,
+    /// For how long pages lay unread after the last had been written.
+    pub draining_ms: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -65,8 +71,15 @@ impl From<BufferStats> for BufferSummary {
             bytes_in: lane.bytes_in,
             network_bytes: lane.network_bytes,
         });
+        let since_read = stats.lanes.iter().map(|lane| lane.idle).min().unwrap_or_default();
+        let draining = match (stats.sealed, stats.buffered_bytes) {
+            (false, _) => Duration::ZERO,
+            (true, 0) => stats.since_write.saturating_sub(since_read),
+            (true, _) => stats.since_write,
+        };
         Self {
             lanes: lanes.collect(),
+            draining_ms: draining.as_secs_f64() * 1e3,
             limit_bytes: stats.limit_bytes,
             bytes: stats.buffered_bytes,
             peak_bytes: stats.peak_bytes,
@@ -96,7 +109,10 @@ pub(super) fn of_operators(plan: &Plan) -> Vec<OperatorStats> {
     while let Some(node) = pending.pop() {
         let stats = match node.downcast_ref::<Step>().and_then(|step| step.runner.as_ref()) {
             Some(runner) => runner.stats(),
-            None => OperatorStats::of_metrics(&node.metrics().unwrap_or_default()),
+            None => match node.metrics() {
+                Some(metrics) => OperatorStats::of_metrics(&metrics),
+                None => OperatorStats { unmetered: true, ..OperatorStats::default() },
+            },
         };
         all.push(OperatorStats { name: name(node), ..stats });
         pending.extend(node.children().into_iter().rev().map(shown));

@@ -52,6 +52,6 @@ impl Runner for Files {
     }
 
     fn stats(&self) -> OperatorStats {
-        OperatorStats::default()
+        OperatorStats { unmetered: true, ..OperatorStats::default() }
     }
 }
