@@ -1,5 +1,6 @@
 """Real flightx processes for the tests, and a TCP proxy that can count, cut, stall and throttle."""
 
+import http.client
 import json
 import os
 import re
@@ -7,7 +8,7 @@ import socket
 import subprocess
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pyarrow as pa
 import pyarrow.flight as flight
@@ -75,6 +76,19 @@ class Node:
     def ui(self):
         return self.logged(r"web UI on (\S+)").rstrip("/")
 
+    def http(self, path, method="GET", headers=None):
+        """The status, headers and text of an answer from the web UI's port."""
+        connection = http.client.HTTPConnection(self.ui.split("//")[1], timeout=DEADLINE_SECONDS)
+        with closing(connection):
+            connection.request(method, path, headers=headers or {})
+            answer = connection.getresponse()
+            return answer.status, answer.headers, answer.read().decode()
+
+    def api(self, path):
+        status, _, text = self.http(path)
+        assert status == 200, text
+        return json.loads(text)
+
     def connect(self, **options):
         """A client with a connection, and so a SQL session, of its own."""
         own = [("grpc.use_local_subchannel_pool", 1), *options.pop("generic_options", [])]
@@ -140,7 +154,7 @@ class Proxy:
     """Forwards a loopback port to another."""
 
     def __init__(self, port):
-        self.bytes_to_server = self.bytes_from_server = 0
+        self.bytes_to_server = self.bytes_from_server = self.connections = 0
         self.bytes_per_second = None
         # Cleared, it stalls every connection.
         self.flowing = threading.Event()
@@ -154,6 +168,7 @@ class Proxy:
         with suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
+                self.connections += 1
                 threading.Thread(target=self._serve, args=(client,), daemon=True).start()
 
     def _serve(self, client):

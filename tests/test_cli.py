@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import os
 import re
 import signal
 import socket
@@ -18,9 +17,8 @@ import pyarrow as pa
 import pyarrow.flight as flight
 import pyarrow.parquet as pq
 import pytest
+from support import BINARY, DEADLINE_SECONDS
 
-BINARY = os.path.abspath(os.environ["FLIGHTX_BIN"])
-DEADLINE_SECONDS = 180
 FORMATS = ["table", "vertical", "csv", "excel-csv", "json", "ndjson", "markdown", "arrow"]
 ENDLESS = "SELECT value FROM range(1000000000000)"
 SMALL_BUFFERS = (
@@ -80,10 +78,6 @@ def logged(process, pattern):
     raise AssertionError(f"the process ended without printing {pattern}")
 
 
-def address(process):
-    return logged(process, r"^listening on (\S+)")
-
-
 def test_statements_and_files_run_in_order_in_one_session(tmp_path):
     (tmp_path / "two.sql").write_text("SELECT n + 1 AS n FROM v")
     assert rows(
@@ -126,7 +120,7 @@ def test_the_first_error_ends_the_run_and_shows_its_place(tmp_path):
     done = run("sql", "--format", "csv", "-f", "a.sql")
     assert (done.returncode, done.stdout) == (1, b"n\r\n1\r\n")
     message, place = done.stderr.decode().split("\n --> ")
-    assert "amuont" in message and "amount" in message
+    assert message == "error: column 'amuont' not found. Did you mean 'amount'?"
     assert place == "a.sql:4:3\n4 |   amuont FROM (SELECT 1 AS amount);\n  |   ^\n"
 
 
@@ -139,6 +133,7 @@ def test_everyday_faults_name_their_cause(tmp_path):
     (tmp_path / "damaged.parquet").write_bytes(b"PAR1 and then nothing")
     assert "gone.parquet" in error("sql", "gone.parquet", "-c", "SELECT * FROM gone")
     assert "damaged.parquet" in error("sql", "-c", "SELECT * FROM 'damaged.parquet'")
+    assert "batch_size" in error("sql", "-c", "SET datafusion.execution.batch_size = 0")
     assert "page_size" in error("sql", "-c", "SET flightx.page_size = 'large'")
     with socket.socket() as bound_but_deaf:
         bound_but_deaf.bind(("127.0.0.1", 0))
@@ -220,7 +215,7 @@ def test_every_format_streams_and_ends_quietly_when_the_pipe_closes(form):
 
 @pytest.mark.parametrize("form", ["table", "json", "arrow"])
 def test_a_result_that_fails_midway_does_not_look_whole(form):
-    query = "SELECT value, 1 / (400000 - value) AS q FROM range(500000)"
+    query = "SELECT value, 1 / (100000 - value) AS q FROM range(200000)"
     done = run("sql", "--format", form, "-c", SMALL_BUFFERS + query)
     assert done.returncode == 1 and b"zero" in done.stderr
     assert len(done.stdout) > 10_000
@@ -241,7 +236,7 @@ def test_a_signal_ends_a_run_that_is_stuck_on_its_reader(sent, code):
 
 def test_a_flight_client_reads_an_exchange_made_on_an_open_standard_input():
     with started("sql", "--listen", "127.0.0.1:0", "--format", "csv", stdin=PIPE) as process:
-        url = address(process)
+        url = logged(process, r"^listening on (\S+)")
         process.stdin.write(b"CREATE EXCHANGE e AS SELECT 7 AS n; SELECT 1 AS made;\n")
         process.stdin.flush()
         assert b"made\r\n" in process.stdout
@@ -251,21 +246,18 @@ def test_a_flight_client_reads_an_exchange_made_on_an_open_standard_input():
         assert process.wait() == 0
 
 
-def test_serve_is_ready_only_after_its_statements_and_takes_a_worker():
-    view = "CREATE VIEW v AS SELECT 42 AS n"
-    with started("serve", "--listen", "127.0.0.1:0", "--workers", "0", "-c", view) as server:
-        url = address(server)
-        jdbc = url.replace("grpc", "jdbc:arrow-flight-sql") + "?useEncryption=false"
-        assert logged(server, r"JDBC URL: (\S+)") == jdbc
-        with started("worker", "--join", url) as worker:
-            worker_url = address(worker)
-            [listed] = rows("--connect", url, "-c", "SHOW WORKERS")
-            assert worker_url in listed.values()
-            assert rows("--connect", url, "-c", "SELECT * FROM v") == [{"n": 42}]
-            worker.terminate()
-            assert worker.wait() == 0
-        server.send_signal(signal.SIGINT)
-        assert server.wait() == 0
+def test_serve_is_ready_only_after_its_statements_and_takes_a_worker(cluster):
+    server = cluster.serve("--workers", "0", "-c", "CREATE VIEW v AS SELECT 42 AS n")
+    jdbc = f"jdbc:arrow-flight-sql://127.0.0.1:{server.port}?useEncryption=false"
+    assert server.logged(r"JDBC URL: (\S+)") == jdbc
+    worker = cluster.worker(server)
+    [listed] = rows("--connect", server.url, "-c", "SHOW WORKERS")
+    assert listed["url"] == worker.url
+    assert rows("--connect", server.url, "-c", "SELECT * FROM v") == [{"n": 42}]
+    worker.process.terminate()
+    assert worker.process.wait(DEADLINE_SECONDS) == 0
+    server.process.send_signal(signal.SIGINT)
+    assert server.process.wait(DEADLINE_SECONDS) == 0
 
 
 def test_serve_does_not_come_up_when_a_statement_fails():
@@ -274,37 +266,36 @@ def test_serve_does_not_come_up_when_a_statement_fails():
 
 
 @contextmanager
-def draining_under(query):
-    with started("serve", "--listen", "127.0.0.1:0", "--drain-timeout", "1h") as server:
-        connect = ["sql", "--connect", address(server), "--format", "csv"]
-        with started(*connect, "-c", SMALL_BUFFERS + query) as client:
-            assert client.stdout.readline() == b"value\r\n"
-            server.terminate()
-            logged(server, "(draining)")
-            yield server, client
+def draining_under(cluster, query):
+    server = cluster.serve("--drain-timeout", "1h")
+    connect = ["sql", "--connect", server.url, "--format", "csv"]
+    with started(*connect, "-c", SMALL_BUFFERS + query) as client:
+        assert client.stdout.readline() == b"value\r\n"
+        server.process.terminate()
+        server.logged("draining")
+        yield server.process, client
 
 
-def test_sigterm_lets_a_running_query_finish():
-    with draining_under("SELECT value FROM range(3000000)") as (server, client):
+def test_sigterm_lets_a_running_query_finish(cluster):
+    with draining_under(cluster, "SELECT value FROM range(3000000)") as (server, client):
         assert client.stdout.read().count(b"\n") == 3_000_000
-        assert (client.wait(), server.wait()) == (0, 0)
+        assert (client.wait(), server.wait(DEADLINE_SECONDS)) == (0, 0)
 
 
-def test_a_second_signal_stops_a_draining_server():
-    with draining_under(ENDLESS) as (server, client):
+def test_a_second_signal_stops_a_draining_server(cluster):
+    with draining_under(cluster, ENDLESS) as (server, client):
         server.terminate()
-        assert server.wait() == 0
+        assert server.wait(DEADLINE_SECONDS) == 0
         client.stdout.read()
         assert client.wait() == 1
 
 
-def test_the_token_comes_from_the_environment(monkeypatch):
+def test_the_token_comes_from_the_environment(cluster, monkeypatch):
+    server = cluster.serve(env={"FLIGHTX_TOKEN": "the-right-one"})
+    query = ["--connect", server.url, "-c", "SELECT 1 AS n"]
+    assert "token" in error("sql", *query).lower()
     monkeypatch.setenv("FLIGHTX_TOKEN", "the-right-one")
-    with started("serve", "--listen", "127.0.0.1:0") as server:
-        query = ["--connect", address(server), "-c", "SELECT 1 AS n"]
-        assert rows(*query) == [{"n": 1}]
-        monkeypatch.delenv("FLIGHTX_TOKEN")
-        assert "token" in error("sql", *query).lower()
+    assert rows(*query) == [{"n": 1}]
 
 
 def test_the_demo_survives_an_interruption_answers_rightly_and_keeps_its_data(tmp_path):

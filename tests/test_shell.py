@@ -1,6 +1,5 @@
 """The shell in a real pseudo-terminal, judged by what a terminal emulator shows."""
 
-import json
 import os
 import re
 import signal
@@ -9,13 +8,11 @@ import time
 
 import pexpect
 import pyarrow as pa
-import pyarrow.flight as flight
 import pyarrow.parquet as pq
 import pyte
 import pytest
+from support import BINARY, DEADLINE_SECONDS, eventually
 
-BINARY = os.path.abspath(os.environ["FLIGHTX_BIN"])
-DEADLINE_SECONDS = 120
 COLUMNS, LINES = 80, 150
 CTRL_C, CTRL_D, UP = "\x03", "\x04", "\x1b[A"
 SLOW = "SELECT sum(a.id * b.id % (c.id + 1)) FROM trips a, trips b, trips c;"
@@ -26,7 +23,7 @@ class Terminal:
         inherited = {k: v for k, v in os.environ.items() if not re.match("FLIGHTX_|NO_COLOR", k)}
         self.process = pexpect.spawn(
             BINARY,
-            ["sql", "trips.parquet", *args],
+            [str(arg) for arg in args],
             env=inherited | {"TERM": "xterm", "XDG_STATE_HOME": os.getcwd()} | environment,
             dimensions=(LINES, COLUMNS),
         )
@@ -79,11 +76,11 @@ def terminal(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ids = range(5000)
     trips = {"id": ids, "PassengerCount": [n % 4 for n in ids], "note": ["long " * 40] * len(ids)}
-    pq.write_table(pa.table(trips), "trips.parquet")
+    pq.write_table(pa.table(trips), "trips.parquet", row_group_size=1250)
     opened = []
 
-    def open_terminal(*args, **options):
-        opened.append(Terminal(args, **options))
+    def open_terminal(*args, command=("sql", "trips.parquet"), **options):
+        opened.append(Terminal([*command, *args], **options))
         return opened[-1]
 
     yield open_terminal
@@ -140,7 +137,8 @@ def test_tab_completes_keywords_tables_columns_and_paths(shell):
 def test_commands_in_both_spellings(shell, tmp_path):
     (tmp_path / "my script.sql").write_text("SELECT 1 AS one;\nSELECT 2 AS two")
     assert ".format [FORMAT]" in shell.enter(".help")
-    assert " trips " in shell.enter("\\tables")
+    assert re.search(r"┤\n│ public +│ trips +│ BASE TABLE │\n└", shell.enter("\\tables"))
+    assert " trips " in shell.enter("SHOW TABLES;")
     assert "PassengerCount" in shell.enter("DESCRIBE trips;")
     assert "did you mean .tables?" in shell.enter(".tabels")
     assert "binary" in shell.enter(".format arrow")
@@ -186,32 +184,28 @@ def test_data_cannot_drive_the_terminal(shell):
     assert shell.screen.title == ""
 
 
-def test_progress_shows_stages_and_ctrl_c_cancels_on_every_worker(terminal):
-    shell = terminal("--listen", "127.0.0.1:0")
-    with flight.connect(shell.wait_for(r"listening on (\S+)\n")[1]) as client:
-        info = client.get_flight_info(flight.FlightDescriptor.for_command("SHOW WORKERS"))
-        workers = client.do_get(info.endpoints[0].ticket).read_all()["url"].to_pylist()
-
-    def tasks():
-        total = 0
-        for url in workers:
-            with flight.connect(url) as worker:
-                [status] = worker.do_action("status")
-                total += json.loads(status.body.to_pybytes())["tasks"]
-        return total
-
-    shell.wait_for(r"flightx>\Z")
+def test_progress_shows_stages_and_ctrl_c_cancels_on_every_worker(terminal, cluster, tmp_path):
+    server = cluster.serve("--workers", "0", "--data", tmp_path)
+    workers = [cluster.worker(server) for _ in range(2)]
+    shell = terminal(command=["sql", "--connect", server.url])
+    shell.enter("SET flightx.min_split_size = '0';")
     shell.type(SLOW + "\r")
     shell.wait_for(r"Running.*(\n.*)*Stage 1 .* rows .*/s  buffer [█░]{10} +\d+%")
-    assert tasks() > 0
+    assert all(worker.status()["tasks"] > 0 for worker in workers)
     shell.type(CTRL_C)
     shell.wait_for(r"Cancelled\.\nflightx>\Z")
     assert "Stage" not in shell.text and "Running" not in shell.text
-    deadline = time.monotonic() + DEADLINE_SECONDS
-    while tasks():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    eventually(lambda: all(node.is_idle() for node in [server, *workers]), "every task to end")
     assert "│ 42 │" in shell.enter("SELECT 42 AS n;")
+
+
+def test_the_demo_ends_in_the_shell_on_its_tables(terminal, tpch):
+    shell = terminal(command=["demo", "--scale", "0.02", "--dir", tpch])
+    shell.wait_for(r"(?s)Verdict: .*Your turn.*flightx>\Z")
+    shell.type("SELECT count(*) AS nations FROM nation;\r")
+    shell.wait_for(r"│ +25 │\n└.*\n1 row in .*\nflightx>\Z")
+    shell.type(CTRL_D)
+    assert shell.exit_code() == 0
 
 
 def test_sigterm_at_the_prompt_restores_the_terminal(shell):

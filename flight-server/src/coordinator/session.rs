@@ -62,7 +62,18 @@ impl Session {
             }
             other => other,
         };
-        self.context.execute_logical_plan(LogicalPlan::Statement(statement)).await?;
+        let setting = match &statement {
+            Statement::SetVariable(set) => Some(set.variable.clone()),
+            _ => None,
+        };
+        let done = self.context.execute_logical_plan(LogicalPlan::Statement(statement)).await;
+        // Some of DataFusion's refusals do not say which setting they are about.
+        done.map_err(Error::from).map_err(|error| match setting {
+            Some(name) if !error.to_string().contains(&name) => {
+                Error::invalid(format!("cannot set {name}: {error}"))
+            }
+            _ => error,
+        })?;
         let changed = self.settings().into_iter().filter(|entry| {
             entry.key.starts_with("datafusion.")
                 && !defaults.iter().any(|old| old.key == entry.key && old.value == entry.value)

@@ -21,6 +21,9 @@ const MAX_READ_DEPTH: usize = 16;
 const PATIENCE: Duration = Duration::from_millis(500);
 /// Leaving must not hang on a server that has frozen.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// `SHOW TABLES` also lists the views of `information_schema`.
+const OWN_TABLES: &str = "SELECT table_schema, table_name, table_type \
+    FROM information_schema.tables WHERE table_schema <> 'information_schema' ORDER BY 1, 2";
 
 #[derive(PartialEq)]
 pub(crate) enum Flow {
@@ -107,7 +110,13 @@ impl Session {
                 Ok(Flow::Quit) => return Ok(Flow::Quit),
                 Err(Fault::Server(error)) => {
                     let position = error.position().filter(|_| !item.is_command);
-                    return Err(script.blame(&item, &error.to_string(), position));
+                    let mut message = error.to_string();
+                    // The server counts from the statement's start, and the caret says it better.
+                    if let Some((line, column)) = position {
+                        message =
+                            message.replace(&format!(" at Line: {line}, Column: {column}"), "");
+                    }
+                    return Err(script.blame(&item, &message, position));
                 }
                 Err(Fault::Local(Failure::Error(message))) => {
                     return Err(script.blame(&item, &message, None));
@@ -122,7 +131,7 @@ impl Session {
         match DotCommand::parse(line).map_err(Failure::Error)? {
             DotCommand::Help => note!("{}", commands::help()),
             DotCommand::Quit => return Ok(Flow::Quit),
-            DotCommand::Tables => self.statement("SHOW TABLES", origin).await?,
+            DotCommand::Tables => self.statement(OWN_TABLES, origin).await?,
             DotCommand::Describe(table) => {
                 self.statement(&format!("DESCRIBE {table}"), origin).await?;
             }
