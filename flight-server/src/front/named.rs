@@ -11,7 +11,7 @@ use arrow_flight::{FlightData, FlightDescriptor, FlightEndpoint, FlightInfo, Put
 use flightx_exchange::internal::{Decoded, Decoder, plain_schema};
 use flightx_exchange::{Flow, OutputBuffer, Writer};
 use futures::StreamExt;
-use tonic::{Request, Status};
+use tonic::Request;
 
 use super::{Replies, Reply};
 use crate::coordinator::{Coordinator, Named};
@@ -51,16 +51,8 @@ pub(super) async fn read(
 ) -> Reply<Replies<FlightData>> {
     let named = coordinator.exchanges.get(name)?;
     let rest = String::from_utf8_lossy(&request.get_ref().ticket[name.len()..]).into_owned();
-    let (partition, last) =
-        (rest[1..].split('?').next().unwrap_or_default(), named.spec.partitions - 1);
-    // The buffer would say so too, but it may not exist for a long time.
-    if partition.parse().is_ok_and(|partition: usize| partition > last) {
-        let message = format!(
-            "exchange '{name}': partition {partition} is out of range: the last one is {last}"
-        );
-        return Err(Status::out_of_range(message));
-    }
-    named.ready().await?;
+    let partition = rest[1..].split('?').next().and_then(|digits| digits.parse().ok());
+    named.ready_for(partition.unwrap_or(usize::MAX)).await?;
     named.service.do_get(request.map(|_| Ticket::new(format!("{}{rest}", named.spec.name)))).await
 }
 
@@ -118,7 +110,9 @@ pub(super) async fn upload(named: &Named, mut messages: Replies<FlightData>) -> 
             }
         }
         if named.spec.commit && !is_committed {
-            return Err(Error::conflict("its last message does not have the metadata 'commit'"));
+            return Err(Error::conflict(
+                "the upload's last message does not have the metadata 'commit'",
+            ));
         }
         Ok(rows)
     };

@@ -128,11 +128,19 @@ impl Statements {
     }
 }
 
-/// The rows of an upload of parameters.
+/// The rows of an upload of parameters. One without columns counts as a row without values.
 pub(super) async fn parameters(mut messages: Replies<FlightData>) -> Result<Vec<Vec<ScalarValue>>> {
     let (mut decoder, mut rows, mut bytes) = (Decoder::default(), Vec::new(), 0);
+    let mut has_columns = false;
     while let Some(message) = named::next(&mut messages).await? {
-        let Decoded::Batch(batch) = decoder.decode(&message)? else { continue };
+        let batch = match decoder.decode(&message)? {
+            Decoded::Batch(batch) => batch,
+            Decoded::Schema(schema) => {
+                has_columns |= !schema.fields().is_empty();
+                continue;
+            }
+            Decoded::Other => continue,
+        };
         for row in (0..batch.num_rows()).take_while(|_| batch.num_columns() > 0) {
             let value = |column| Ok(ScalarValue::try_from_array(column, row)?.compacted());
             let values = batch
@@ -149,5 +157,28 @@ pub(super) async fn parameters(mut messages: Replies<FlightData>) -> Result<Vec<
             rows.push(values);
         }
     }
-    Ok(rows)
+    Ok(if has_columns { rows } else { vec![Vec::new()] })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use tonic::transport::server::TcpConnectInfo;
+
+    use super::*;
+
+    #[test]
+    fn there_is_room_for_ten_thousand_statements_of_open_connections() {
+        let addresses = TcpConnectInfo { local_addr: None, remote_addr: None };
+        let peer = Arc::new(Peer { addresses, session: Default::default() });
+        let (statements, connection) = (Statements::default(), Arc::downgrade(&peer));
+        let create = || statements.create("SELECT 1".to_owned(), connection.clone());
+        let handles: Vec<_> = (0..10_000).map(|_| create().unwrap()).collect();
+        assert!(create().unwrap_err().to_string().contains("10000 prepared statements"));
+        statements.close(&handles[0]);
+        assert!(create().is_ok() && create().is_err());
+        drop(peer);
+        create().unwrap();
+    }
 }

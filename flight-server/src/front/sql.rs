@@ -130,7 +130,7 @@ impl Sql {
                 "an upload's descriptor is a path of one exchange's name",
             ));
         };
-        let (sql, mut rows) = match command {
+        let (sql, rows) = match command {
             Command::CommandPreparedStatementQuery(query) => {
                 let handle = query.prepared_statement_handle;
                 self.prepared.bind(&handle, prepared::parameters(messages).await?)?;
@@ -147,9 +147,6 @@ impl Sql {
             }
             command => return Err(unsupported(&command)),
         };
-        if rows.is_empty() {
-            rows.push(Vec::new());
-        }
         let mut record_count = 0;
         for parameters in rows {
             match self.coordinator.execute(caller.clone(), sql.clone(), parameters).await? {

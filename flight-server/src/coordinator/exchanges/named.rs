@@ -1,29 +1,24 @@
-//! Named exchanges: output buffers on the coordinator that any Flight client may read or feed.
+//! One named exchange: its buffer, what feeds it, and what it tells about itself.
 
-use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use flightx_exchange::internal::plain_schema;
-use flightx_exchange::{Distribution, ExchangeService, LaneState, LaneStats, OutputBuffer, Writer};
+use flightx_exchange::{
+    Distribution, ErrorKind, ExchangeService, LaneState, LaneStats, OutputBuffer, Writer,
+};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::job::nullable;
-use super::queries::Query;
+use super::unknown;
+use crate::coordinator::job::nullable;
+use crate::coordinator::queries::Query;
 use crate::node::Resources;
 use crate::statement::{ExchangeSpec, Spread};
 use crate::{Error, Result, tables};
-
-const MAX_EXCHANGES: usize = 1000;
-
-pub(crate) struct Exchanges {
-    resources: Arc<Resources>,
-    /// By the name in lower case.
-    named: Mutex<BTreeMap<String, Arc<Named>>>,
-}
 
 pub(crate) struct Named {
     pub spec: ExchangeSpec,
@@ -32,86 +27,37 @@ pub(crate) struct Named {
     resources: Arc<Resources>,
     /// `None` until the first upload brings the schema. An error once the exchange is gone.
     buffer: watch::Sender<Option<Result<OutputBuffer>>>,
+    has_query: bool,
     query: OnceLock<Arc<Query>>,
+    /// By partition, the readers that wait for the first upload.
+    early_readers: Vec<AtomicUsize>,
     /// The uploads that have been accepted.
     uploads: Mutex<usize>,
     created: Instant,
 }
 
-impl Exchanges {
-    pub fn new(resources: Arc<Resources>) -> Self {
-        Self { resources, named: Mutex::default() }
-    }
-
-    pub fn create(&self, spec: ExchangeSpec, schema: Option<SchemaRef>) -> Result<Arc<Named>> {
-        let (key, mut all) = (spec.name.to_lowercase(), self.named.lock());
-        if all.contains_key(&key) {
-            return Err(Error::conflict(format!("the exchange '{}' already exists", spec.name)));
-        } else if all.len() >= MAX_EXCHANGES {
-            let message =
-                format!("the limit of {MAX_EXCHANGES} named exchanges is reached; drop one");
-            return Err(Error::exhausted(message));
-        }
-        let named = Arc::new(Named {
+impl Named {
+    /// `schema` is that of the exchange's query. Without one, it takes uploads.
+    pub(super) fn new(
+        spec: ExchangeSpec,
+        schema: Option<SchemaRef>,
+        resources: &Arc<Resources>,
+    ) -> Result<Self> {
+        let named = Self {
+            has_query: schema.is_some(),
+            early_readers: (0..spec.partitions).map(|_| AtomicUsize::new(0)).collect(),
             spec,
             service: ExchangeService::new(),
-            resources: Arc::clone(&self.resources),
+            resources: Arc::clone(resources),
             buffer: watch::Sender::new(None),
             query: OnceLock::new(),
             uploads: Mutex::new(0),
             created: Instant::now(),
-        });
+        };
         schema.map(|schema| named.build(schema)).transpose()?;
-        all.insert(key, Arc::clone(&named));
         Ok(named)
     }
 
-    pub fn get(&self, name: &str) -> Result<Arc<Named>> {
-        self.named.lock().get(&name.to_lowercase()).cloned().ok_or_else(|| unknown(name))
-    }
-
-    pub fn all(&self) -> Vec<Arc<Named>> {
-        self.named.lock().values().cloned().collect()
-    }
-
-    pub fn remove(&self, name: &str) -> Result<()> {
-        let named = self.named.lock().remove(&name.to_lowercase()).ok_or_else(|| unknown(name))?;
-        named.close(Error::cancelled(format!("the exchange '{name}' was dropped")));
-        Ok(())
-    }
-
-    pub fn drop_all(&self, reason: &Error) {
-        let all = std::mem::take(&mut *self.named.lock());
-        all.values().for_each(|named| named.close(reason.clone()));
-    }
-
-    pub fn expire(&self) {
-        let expired: Vec<_> =
-            self.named.lock().extract_if(.., |_, named| named.is_expired()).collect();
-        for (_, named) in expired {
-            let ExchangeSpec { name, idle_timeout, .. } = &named.spec;
-            let message =
-                format!("the exchange '{name}' expired after {idle_timeout:?} (idle_timeout)");
-            tracing::info!("{}", message.escape_debug());
-            named.close(Error::cancelled(message));
-        }
-    }
-
-    pub fn buffered_bytes(&self) -> usize {
-        self.all().iter().filter_map(|named| named.buffer()).map(|b| b.stats().buffered_bytes).sum()
-    }
-
-    pub fn is_in_use(&self) -> bool {
-        let buffers = self.all().into_iter().filter_map(|named| named.buffer());
-        buffers.flat_map(|buffer| buffer.stats().lanes).any(|lane| lane.readers > 0)
-    }
-}
-
-fn unknown(name: &str) -> Error {
-    Error::not_found(format!("there is no exchange '{name}'"))
-}
-
-impl Named {
     pub fn buffer(&self) -> Option<OutputBuffer> {
         self.buffer.borrow().clone()?.ok()
     }
@@ -121,6 +67,27 @@ impl Named {
         let mut buffer = self.buffer.subscribe();
         let ready = buffer.wait_for(Option::is_some).await.ok().and_then(|ready| ready.clone());
         ready.ok_or_else(|| unknown(&self.spec.name))?
+    }
+
+    /// Waits until `partition` can be read, and counts as its reader meanwhile.
+    pub async fn ready_for(&self, partition: usize) -> Result<()> {
+        struct Counted<'a>(&'a AtomicUsize);
+        impl Drop for Counted<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Relaxed);
+            }
+        }
+        // The buffer would say so too, but it may not exist for a long time.
+        let readers = self.early_readers.get(partition).ok_or_else(|| {
+            let (name, last) = (&self.spec.name, self.spec.partitions - 1);
+            let message = format!(
+                "exchange '{name}': partition {partition} is out of range: the last one is {last}"
+            );
+            Error::new(ErrorKind::OutOfRange, message)
+        })?;
+        readers.fetch_add(1, Relaxed);
+        let _counted = Counted(readers);
+        self.ready().await.map(drop)
     }
 
     fn build(&self, schema: SchemaRef) -> Result<OutputBuffer> {
@@ -154,7 +121,7 @@ impl Named {
     }
 
     /// The buffer for `query` to write to. Dropping the exchange aborts the query.
-    pub(super) fn feed_from(&self, query: &Arc<Query>) -> Result<OutputBuffer> {
+    pub(in crate::coordinator) fn feed_from(&self, query: &Arc<Query>) -> Result<OutputBuffer> {
         self.query.get_or_init(|| Arc::clone(query));
         self.buffer()
             .ok_or_else(|| unknown(&self.spec.name))
@@ -164,13 +131,13 @@ impl Named {
     /// Accepts an upload of rows of `schema`. A refusal leaves the exchange as it was.
     pub fn upload(&self, schema: &Schema) -> Result<(OutputBuffer, Writer)> {
         let (ExchangeSpec { name, producers, .. }, mut uploads) = (&self.spec, self.uploads.lock());
-        if self.query.get().is_some() {
+        if self.has_query {
             return Err(Error::conflict(format!(
                 "the exchange '{name}' is fed by its query, and takes no uploads"
             )));
         }
         let known = self.buffer.borrow().clone();
-        let buffer = known.unwrap_or_else(|| self.build(nullable(schema)))?;
+        let buffer = known.unwrap_or_else(|| self.build(for_all_uploads(schema)))?;
         let (expected, offered) = (plain_schema(buffer.schema()), plain_schema(schema));
         let is_alike = expected.fields().len() == offered.fields().len()
             && (expected.fields().iter().zip(offered.fields()))
@@ -194,7 +161,7 @@ impl Named {
         Ok((buffer, writer))
     }
 
-    fn close(&self, reason: Error) {
+    pub(super) fn close(&self, reason: Error) {
         let _no_upload_builds_a_buffer = self.uploads.lock();
         if let Some(Ok(buffer)) = self.buffer.send_replace(Some(Err(reason.clone()))) {
             buffer.fail(reason.clone().into());
@@ -203,7 +170,7 @@ impl Named {
         self.query.get().inspect(|query| query.abort(reason));
     }
 
-    fn is_expired(&self) -> bool {
+    pub(super) fn is_expired(&self) -> bool {
         let timeout = self.spec.idle_timeout;
         let is_idle = |buffer: OutputBuffer| {
             let stats = buffer.stats();
@@ -233,7 +200,7 @@ impl Named {
             json!({
                 "partition": index,
                 "state": state,
-                "readers": lane.readers,
+                "readers": lane.readers + self.early_readers[index].load(Relaxed),
                 "rows_in": lane.rows_in,
                 "rows_out": lane.rows_out,
                 "buffered_bytes": lane.buffered_bytes,
@@ -260,6 +227,19 @@ impl Named {
             "partitions": lanes.iter().enumerate().map(partition).collect::<Vec<_>>(),
         })
     }
+}
+
+/// The first upload's schema, with room for later ones: they may have NULLs, or dictionaries that
+/// need wider keys, as pandas picks the narrowest for each frame.
+fn for_all_uploads(first: &Schema) -> SchemaRef {
+    let fields = first.fields().iter().map(|field| match field.data_type() {
+        DataType::Dictionary(_, values) => {
+            let wide = DataType::Dictionary(Box::new(DataType::Int32), values.clone());
+            field.as_ref().clone().with_data_type(wide)
+        }
+        _ => field.as_ref().clone(),
+    });
+    nullable(&Schema::new(fields.collect::<Vec<_>>()))
 }
 
 fn columns(schema: &Schema) -> String {
