@@ -53,7 +53,9 @@ def against_official(number: int, table: pa.Table, answer: str) -> str | None:
         tuple(kind(cell.strip()) for kind, cell in zip(kinds, line, strict=True)) for line in lines
     ]
     if number == 11:
-        # Its order leaves ties open, so the values are compared in order and the rows as a set.
+        # The crate's copy of this answer has lost the last two digits of every key. The order
+        # leaves ties open, so the values are compared in order and the rows as a set.
+        found = [(float(key) // 100, value) for key, value in found]
         values = difference([row[1:] for row in found], [row[1:] for row in expected], OFFICIAL)
         return values or difference(sorted(found), sorted(expected), OFFICIAL)
     return difference(found, expected, OFFICIAL_17 if number == 17 else OFFICIAL)
