@@ -30,9 +30,10 @@ use flightx_exchange::internal::panic_text;
 use futures::StreamExt;
 use parking_lot::Mutex;
 
+use super::lists::MatchLists;
 use crate::Plan;
 
-/// `plan`, with errors that name the file if it is a scan.
+/// `plan`, but if it is a scan, with errors that name the file and with lists of any kind.
 ///
 /// This is the last step before running a scan: the result can be neither serialised nor taken for
 /// a `FileScanConfig`. It shares its metrics with `plan`.
@@ -104,6 +105,7 @@ impl DataSource for Blaming {
         let path = Mutex::default();
         let last = Arc::new(LastOpened { inner, path });
         let mut config = self.0.clone();
+        config.expr_adapter_factory = Some(Arc::new(MatchLists));
         let factory = Arc::clone(&last);
         config.file_source = Arc::new(source.clone().with_parquet_file_reader_factory(factory));
         let stream = config.open_with_args(args)?;
