@@ -9,8 +9,10 @@
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{JoinType, Result};
 use datafusion::logical_expr::physical_planning_context::{ScalarSubqueryResults, SubqueryIndex};
+use datafusion::physical_expr::expressions::UnKnownColumn;
 use datafusion::physical_expr::{Distribution, LexOrdering, OrderingRequirements};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::buffer::BufferExec;
@@ -34,10 +36,10 @@ use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 
 use super::piece::Piece;
 use super::{Place, WriteTo};
-use crate::Plan;
 use crate::scan::Scan;
 use crate::settings::Settings;
 use crate::step::{Op, Routing, Step, partitions};
+use crate::{Expr, Plan};
 
 /// Whether a join's output depends only on each probe row and the whole build side. Such a join is
 /// correct in every task that gets the whole build side; others would repeat unmatched build rows.
@@ -154,12 +156,10 @@ impl<'a> Placer<'a> {
 
     fn opaque(&self, node: &Plan, ordered: bool) -> Piece {
         let piece = Piece::new(Arc::clone(node), Place::Coordinator);
-        match node.output_partitioning() {
+        match hash_keys(node) {
             // DataFusion's hash puts a key elsewhere than ours, and a join above may meet both.
-            Partitioning::Hash(keys, _) => {
-                piece.split(Routing::Hash, keys.clone(), self.drivers).in_order_of(node, ordered)
-            }
-            _ => piece,
+            Some(keys) => piece.split(Routing::Hash, keys, self.drivers).in_order_of(node, ordered),
+            None => piece,
         }
     }
 
@@ -223,9 +223,9 @@ impl<'a> Placer<'a> {
     /// Brings the rows of a spread piece into one task, partitioned and ordered as `like` has them.
     fn confined(&self, piece: Piece, like: &Plan, ordered: bool) -> Piece {
         let piece = piece.sent(Routing::Single, Vec::new(), self.drivers);
-        match like.output_partitioning() {
-            Partitioning::Hash(keys, _) => piece.split(Routing::Hash, keys.clone(), self.drivers),
-            _ => piece,
+        match hash_keys(like) {
+            Some(keys) => piece.split(Routing::Hash, keys, self.drivers),
+            None => piece,
         }
         .in_order_of(like, ordered)
     }
@@ -269,6 +269,14 @@ impl<'a> Placer<'a> {
         }
         Ok(piece)
     }
+}
+
+/// The keys by which `node`'s rows are partitioned. If a projection has dropped one of them, nothing
+/// above can rely on the others.
+fn hash_keys(node: &Plan) -> Option<Vec<Expr>> {
+    let Partitioning::Hash(keys, _) = node.output_partitioning() else { return None };
+    let is_gone = |key: &Expr| key.exists(|part| Ok(part.is::<UnKnownColumn>())).unwrap_or(true);
+    (!keys.iter().any(is_gone)).then(|| keys.clone())
 }
 
 fn first(required: OrderingRequirements) -> LexOrdering {
