@@ -3,23 +3,19 @@
 import json
 import os
 import re
-import subprocess
-from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
-from threading import Thread, Timer
 
 import duckdb
 import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.flight as flight
 import pyarrow.parquet as pq
 import pytest
-
-BINARY = os.path.abspath(os.environ["FLIGHTX_BIN"])
-DEADLINE_SECONDS = 300
-SPREAD = "SET flightx.min_split_size = '0'"
+from one_statement import error, query, rows, run
+from support import eventually
 
 
 @pytest.fixture(autouse=True)
@@ -32,54 +28,8 @@ def put(path, table=None, **columns):
     pq.write_table(pa.table(columns) if table is None else table, path)
 
 
-def run(sql, *args):
-    command = [BINARY, "sql", *args, "--format", "arrow", "-c", SPREAD, "-c", sql]
-    return subprocess.run(command, input=b"", capture_output=True, timeout=DEADLINE_SECONDS)
-
-
-def query(sql, *args):
-    done = run(sql, *args)
-    assert done.returncode == 0, done.stderr.decode()
-    return pa.ipc.open_stream(done.stdout).read_all()
-
-
-def rows(sql, *args):
-    return [tuple(row.values()) for row in query(sql, *args).to_pylist()]
-
-
-def error(sql, *args):
-    done = run(sql, *args)
-    assert done.returncode == 1, done.stderr.decode()
-    return done.stderr.decode()
-
-
 def files_in(folder):
     return sorted(str(path) for path in Path(folder).rglob("*") if path.is_file())
-
-
-@contextmanager
-def node(*args):
-    """Starts `serve` or `worker`, and gives its address."""
-    with subprocess.Popen([BINARY, *args], stderr=subprocess.PIPE, text=True) as process:
-        deadline = Timer(DEADLINE_SECONDS, process.kill)
-        deadline.start()
-        try:
-            found = (re.search(r"listening on (\S+)", line) for line in process.stderr)
-            address = next(filter(None, found))[1]
-            log = Thread(target=process.stderr.read)
-            log.start()
-            yield address
-        finally:
-            deadline.cancel()
-            process.kill()
-        log.join()
-
-
-@contextmanager
-def server(*args):
-    """Gives the arguments that connect to a new server."""
-    with node("serve", "--listen", "127.0.0.1:0", "--ui", "127.0.0.1:0", *args) as address:
-        yield ["--connect", address]
 
 
 def test_every_data_file_is_read_and_nothing_else():
@@ -181,19 +131,19 @@ def test_sparks_timestamps_reach_the_year_9999():
     assert rows("SELECT * FROM 't.parquet' ORDER BY 1") == [(time,) for time in times]
 
 
-def test_names_match_in_any_case_and_keep_their_spelling():
+def test_names_match_in_any_case_and_keep_their_spelling(cluster):
     put("lake/Trips.parquet", VendorID=[1, 2, 2], Fare=[10, 20, 30])
     put("lake/vendors.parquet", vendorid=[1, 2], NAME=["Ann", "Bo"])
     put("lake/twins.parquet", id=[1], ID=[2])
-    with server("--data", "lake") as connect:
-        sql = """SELECT vendorid, "name", sum(FARE) AS Total FROM trips JOIN Vendors
-                 USING (VENDORID) GROUP BY VendorId, name ORDER BY total"""
-        expected = {"VendorID": [1, 2], "NAME": ["Ann", "Bo"], "Total": [10, 50]}
-        assert query(sql, *connect).to_pydict() == expected
-        assert rows("SELECT id, ID FROM twins", *connect) == [(1, 2)]
-        assert "ambiguous" in error("SELECT Id FROM twins", *connect)
-        assert "Did you mean 'Fare'?" in error("SELECT faer FROM trips", *connect)
-        assert "Did you mean 'Trips'?" in error("SELECT * FROM trip", *connect)
+    connect = ["--connect", cluster.serve("--data", "lake").url]
+    sql = """SELECT vendorid, "name", sum(FARE) AS Total FROM trips JOIN Vendors
+             USING (VENDORID) GROUP BY VendorId, name ORDER BY total"""
+    expected = {"VendorID": [1, 2], "NAME": ["Ann", "Bo"], "Total": [10, 50]}
+    assert query(sql, *connect).to_pydict() == expected
+    assert rows("SELECT id, ID FROM twins", *connect) == [(1, 2)]
+    assert "ambiguous" in error("SELECT Id FROM twins", *connect)
+    assert "Did you mean 'Fare'?" in error("SELECT faer FROM trips", *connect)
+    assert "Did you mean 'Trips'?" in error("SELECT * FROM trip", *connect)
 
 
 def test_one_large_file_is_split_over_the_workers():
@@ -212,7 +162,9 @@ def test_ten_thousand_files():
         Path(f"t/k={folder}").mkdir(parents=True)
         for file in range(100):
             Path(f"t/k={folder}/{file}.parquet").write_bytes(content)
-    assert rows("SELECT sum(n), sum(k) FROM 't'") == [(10_000, 100 * sum(range(100)))]
+    # Every footer is read. Scanning every file as well takes a debug build half a minute.
+    sql = "SELECT (SELECT count(*) FROM 't'), sum(n), sum(k) FROM 't' WHERE k % 20 = 1"
+    assert rows(sql) == [(10_000, 500, 100 * sum(range(1, 100, 20)))]
 
 
 @pytest.mark.parametrize(
@@ -242,15 +194,33 @@ def test_paths_that_lead_nowhere_are_named():
     assert "flightx reads Parquet" in run("SELECT 1", "t.csv").stderr.decode()
 
 
-def test_a_running_server_follows_the_files():
+def test_a_file_that_a_worker_cannot_see_is_named(cluster, tmp_path):
+    """The coordinator plans at GetFlightInfo, and the workers open their files at DoGet."""
+    for name in "ab":
+        put(f"t/{name}.parquet", n=[1, 2])
+    coordinator = cluster.serve("--table", "t=t", "--workers", "0")
+    cluster.worker(coordinator)
+    eventually(lambda: coordinator.sql("SHOW WORKERS"), "the worker")
+    with coordinator.connect() as client:
+        info = client.get_flight_info(flight.FlightDescriptor.for_command("SELECT sum(n) FROM t"))
+        os.rename("t/b.parquet", "elsewhere.parquet")
+        with pytest.raises(pa.ArrowException, match=re.escape(f"{tmp_path}/t/b.parquet")):
+            client.do_get(info.endpoints[0].ticket).read_all()
+    assert coordinator.sql("SELECT sum(n) AS n FROM t") == [{"n": 3}]
+
+
+def test_a_running_server_follows_the_files(cluster):
     put("t/a.parquet", n=[1])
-    with server("--table", "t=t", "-c", "CREATE VIEW v AS SELECT sum(n) FROM t") as connect:
-        assert rows("SELECT * FROM v", *connect) == [(1,)]
-        put("t/a.parquet", n=[5])
-        put("t/b.parquet", n=[2], s=["new"])
-        assert rows("SELECT * FROM v", *connect) == [(7,)]
-        os.remove("t/a.parquet")
-        assert rows("SELECT * FROM t", *connect) == [(2, "new")]
+    connect = [
+        "--connect",
+        cluster.serve("--table", "t=t", "-c", "CREATE VIEW v AS SELECT sum(n) FROM t").url,
+    ]
+    assert rows("SELECT * FROM v", *connect) == [(1,)]
+    put("t/a.parquet", n=[5])
+    put("t/b.parquet", n=[2], s=["new"])
+    assert rows("SELECT * FROM v", *connect) == [(7,)]
+    os.remove("t/a.parquet")
+    assert rows("SELECT * FROM t", *connect) == [(2, "new")]
 
 
 def test_copy_writes_in_parallel_what_other_tools_read():
@@ -296,36 +266,39 @@ def test_a_failed_copy_leaves_the_target_as_it_was():
     assert visible == ["old/a.parquet"]
 
 
-def test_a_server_keeps_to_its_paths(tmp_path):
+def test_a_server_keeps_to_its_paths(cluster, tmp_path):
     for name in ["lake/t/a.parquet", "extra/a.parquet", "private/a.parquet"]:
         put(name, n=[1])
-    with server("--data", "lake", "--allow-read", "extra", "--allow-write", "out") as connect:
-        assert rows("SELECT count(*) FROM t, 'extra/*.parquet'", *connect) == [(1,)]
-        assert rows("COPY t TO 'out/t/'", *connect) == [(1,)]
-        os.symlink(tmp_path / "private", "extra/link")
-        os.symlink(tmp_path / "private", "out/link")
-        for sql in [
-            "SELECT * FROM 'private'",
-            "SELECT * FROM 'lake/t/../../private/a.parquet'",
-            "SELECT * FROM '*/a.parquet'",
-            "SELECT * FROM 'extra/link/a.parquet'",
-            "SELECT * FROM 'extra'",
-            "EXPLAIN SELECT * FROM 'private'",
-            "PREPARE p AS SELECT * FROM 'private'",
-            "CREATE EXCHANGE e AS SELECT * FROM 'private'",
-            "CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION 'private'",
-            "COPY t TO 'lake/t/' OPTIONS (overwrite true)",
-            "COPY t TO 'out/../private/new/'",
-            "COPY t TO 'out/link/new/'",
-            "EXPLAIN ANALYZE COPY t TO 'private/new/'",
-            "SET datafusion.runtime.temp_directory = 'private'",
-        ]:
-            assert "not allowed" in error(sql, *connect), sql
-        there = error("SELECT * FROM 'private/a.parquet'", *connect)
-        missing = error("SELECT * FROM 'private/b.parquet'", *connect)
-        assert there == missing.replace("b.parquet", "a.parquet")
-        error("INSERT INTO t VALUES (2)", *connect)
-        os.symlink(tmp_path / "private/a.parquet", "lake/t/b.parquet")
-        assert "not allowed" in error("SELECT * FROM t", *connect)
+    connect = [
+        "--connect",
+        cluster.serve("--data", "lake", "--allow-read", "extra", "--allow-write", "out").url,
+    ]
+    assert rows("SELECT count(*) FROM t, 'extra/*.parquet'", *connect) == [(1,)]
+    assert rows("COPY t TO 'out/t/'", *connect) == [(1,)]
+    os.symlink(tmp_path / "private", "extra/link")
+    os.symlink(tmp_path / "private", "out/link")
+    for sql in [
+        "SELECT * FROM 'private'",
+        "SELECT * FROM 'lake/t/../../private/a.parquet'",
+        "SELECT * FROM '*/a.parquet'",
+        "SELECT * FROM 'extra/link/a.parquet'",
+        "SELECT * FROM 'extra'",
+        "EXPLAIN SELECT * FROM 'private'",
+        "PREPARE p AS SELECT * FROM 'private'",
+        "CREATE EXCHANGE e AS SELECT * FROM 'private'",
+        "CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION 'private'",
+        "COPY t TO 'lake/t/' OPTIONS (overwrite true)",
+        "COPY t TO 'out/../private/new/'",
+        "COPY t TO 'out/link/new/'",
+        "SET datafusion.runtime.temp_directory = 'private'",
+    ]:
+        assert "not allowed" in error(sql, *connect), sql
+    there = error("SELECT * FROM 'private/a.parquet'", *connect)
+    missing = error("SELECT * FROM 'private/b.parquet'", *connect)
+    assert there == missing.replace("b.parquet", "a.parquet")
+    error("INSERT INTO t VALUES (2)", *connect)
+    assert "takes a query" in error("EXPLAIN ANALYZE COPY t TO 'private/new/'", *connect)
+    os.symlink(tmp_path / "private/a.parquet", "lake/t/b.parquet")
+    assert "not allowed" in error("SELECT * FROM t", *connect)
     assert os.listdir("private") == ["a.parquet"]
     assert sorted(os.listdir("lake/t")) == ["a.parquet", "b.parquet"]

@@ -5,7 +5,6 @@ Every client is given that endpoint and keys of its own, so none looks for eithe
 
 import io
 import os
-import subprocess
 import uuid
 from datetime import date
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -16,9 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from moto.server import ThreadedMotoServer
+from one_statement import error, rows
 
-BINARY = os.path.abspath(os.environ["FLIGHTX_BIN"])
-DEADLINE_SECONDS = 300
 KEY, SECRET, TOKEN = "key-of-the-test", "secret-of-the-test", "token-of-the-test"
 
 
@@ -71,24 +69,6 @@ class Bucket:
 @pytest.fixture
 def bucket(endpoint, environment):
     return Bucket(endpoint)
-
-
-def run(sql, *args):
-    spread = "SET flightx.min_split_size = '0'"
-    command = [BINARY, "sql", *args, "--format", "arrow", "-c", spread, "-c", sql]
-    return subprocess.run(command, input=b"", capture_output=True, timeout=DEADLINE_SECONDS)
-
-
-def rows(sql, *args):
-    done = run(sql, *args)
-    assert done.returncode == 0, done.stderr.decode()
-    return [tuple(row.values()) for row in pa.ipc.open_stream(done.stdout).read_all().to_pylist()]
-
-
-def error(sql, *args):
-    done = run(sql, *args)
-    assert done.returncode == 1, done.stderr.decode()
-    return done.stderr.decode()
 
 
 def test_files_folders_and_globs(bucket):
