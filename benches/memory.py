@@ -17,16 +17,18 @@ from suite.cluster import Cluster, Node, seconds_until
 from suite.processes import Processes, cpu_seconds
 
 SCAN = "SELECT * FROM lineitem"
+# Each process has the binary's pages in its resident set. PSS divides them among the processes.
+TOTALS = ["Total", "Total PSS", "Total of peaks"]
 
 
-def mebibytes(node: Node, field: str) -> float:
-    found = re.search(rf"{field}:\s*(\d+) kB", Path(f"/proc/{node.pid}/status").read_text())
+def mebibytes(node: Node, field: str, file: str = "status") -> float:
+    found = re.search(rf"{field}:\s*(\d+) kB", Path(f"/proc/{node.pid}/{file}").read_text())
     assert found
     return int(found[1]) / 1024
 
 
 def stalled(coordinator: Node, ticket: flight.Ticket, nodes: list[Node]) -> list[float]:
-    """Reads one batch. Once all is still, gives each node's memory, their sum, and their peak."""
+    """Reads one batch. Once all is still, gives each node's memory, and then the TOTALS."""
     reader = coordinator.connect().do_get(ticket)
     reader.read_chunk()
 
@@ -36,10 +38,13 @@ def stalled(coordinator: Node, ticket: flight.Ticket, nodes: list[Node]) -> list
         return cpu_seconds([node.pid for node in nodes]) - before < 0.1
 
     seconds_until(is_still)
+    # A node returns its free memory after a quiet second.
+    time.sleep(2)
     if not all(node.status()["tasks"] for node in nodes):
         raise SystemExit("the query has ended: the data is too small to fill the buffers")
     each = [mebibytes(node, "VmRSS") for node in nodes]
-    return [*each, sum(each), sum(mebibytes(node, "VmHWM") for node in nodes)]
+    shared_once = sum(mebibytes(node, "Pss", "smaps_rollup") for node in nodes)
+    return [*each, sum(each), shared_once, sum(mebibytes(node, "VmHWM") for node in nodes)]
 
 
 def stalled_client(binary: Path, data: Path) -> list[float]:
@@ -66,12 +71,12 @@ def main() -> None:
         (
             f"A client stalled on `{SCAN}`",
             stalled_client,
-            ["Coordinator", "Worker 1", "Worker 2", "Together", "Peak"],
+            ["Coordinator", "Worker 1", "Worker 2", *TOTALS],
         ),
         (
             "A sleeping reader of a named exchange, on a server with two workers inside",
             sleeping_reader,
-            ["Server", "Peak"],
+            TOTALS,
         ),
     ]:
         print(f"{title}, in MiB resident:\n")
@@ -84,8 +89,8 @@ def main() -> None:
             )
             rounds = [measure(args.binary.resolve(), folder) for _ in range(args.rounds)]
             medians = [statistics.median(column) for column in zip(*rounds, strict=True)]
-            growth = f"{medians[-2] / first - 1:+.0%}" if first else ""
-            first = first or medians[-2]
+            growth = f"{medians[-3] / first - 1:+.0%}" if first else ""
+            first = first or medians[-3]
             print(
                 f"| {rows:,} | {' | '.join(f'{m:.0f}' for m in medians)} | {growth} |", flush=True
             )

@@ -30,9 +30,9 @@ pub(crate) use self::results::Notes;
 pub(crate) use self::sessions::COOKIE;
 use self::sql::Sql;
 pub(crate) use self::transport::serve;
-use crate::control::{self, Wire};
+use crate::control::{self, Hello, Wire};
 use crate::coordinator::Coordinator;
-use crate::node::{INTERNAL, Node};
+use crate::node::{INTERNAL, Node, listener};
 use crate::security::{Rights, offered_token};
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -176,9 +176,13 @@ impl Front {
             Some(std::net::IpAddr::V6(address)) => format!("[{address}]"),
             other => other.map_or(String::new(), |address| address.to_string()),
         };
+        let ends = request.remote_addr().zip(request.local_addr());
         let (coordinator, mut incoming) = (&self.coordinator()?.coordinator, request.into_inner());
-        let hello = control::decode(&incoming.message().await?.unwrap_or_default())
+        let hello: Hello = control::decode(&incoming.message().await?.unwrap_or_default())
             .map_err(|_| Status::invalid_argument("DoExchange is only for workers that join"))?;
+        ends.map_or(Ok(()), |(remote, local)| {
+            listener::check_reachable(&hello.url, remote, local)
+        })?;
         let (outgoing, messages) = mpsc::channel(16);
         coordinator.welcome(hello, &host, Wire { incoming, outgoing })?;
         Ok(Response::new(ReceiverStream::new(messages).map(Ok).boxed()))

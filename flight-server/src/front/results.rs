@@ -14,7 +14,8 @@ use crate::{Error, Result};
 const PREFIX: &str = "@result:";
 const MAX_WAITING: usize = 2048;
 const LIFETIME: Duration = Duration::from_secs(600);
-/// A larger descriptor is not sent back, since clients take only a few MiB in a message.
+/// A larger descriptor is sent back empty: clients take only a few MiB in a message, and
+/// pyarrow refuses an answer that has none.
 const MAX_ECHOED_BYTES: usize = 1 << 20;
 
 /// The `app_metadata` of a statement's FlightInfo, as JSON.
@@ -41,7 +42,9 @@ impl Results {
             .try_with_schema(&answer.schema())?
             .with_app_metadata(serde_json::json!(notes).to_string())
             .with_ordered(true);
-        info.flight_descriptor = Some(descriptor).filter(|it| it.cmd.len() <= MAX_ECHOED_BYTES);
+        let is_small = descriptor.cmd.len() <= MAX_ECHOED_BYTES;
+        info.flight_descriptor =
+            Some(if is_small { descriptor } else { FlightDescriptor::new_cmd("") });
         if matches!(answer, Answer::Nothing | Answer::Exchange(_)) {
             return Ok(info);
         }

@@ -19,10 +19,27 @@ use crate::security::unguessable;
 pub(crate) const COOKIE: &str = "flightx_session";
 const MAX_SESSIONS: usize = 2048;
 const IDLE_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+/// Many clients ignore cookies. Their sessions must not pile up for a day after they have gone.
+const UNCLAIMED_LIFETIME: Duration = Duration::from_secs(30);
 
-/// By cookie, with the time of the last use.
+/// By cookie.
 #[derive(Default)]
-pub(super) struct Sessions(Mutex<HashMap<String, (Arc<Session>, Instant)>>);
+pub(super) struct Sessions(Mutex<HashMap<String, Kept>>);
+
+struct Kept {
+    session: Arc<Session>,
+    used: Instant,
+    /// Whether its cookie has ever come back.
+    is_claimed: bool,
+}
+
+impl Kept {
+    fn is_wanted(&self) -> bool {
+        let has_connection = Arc::strong_count(&self.session) > 1;
+        let is_reachable = self.is_claimed || has_connection;
+        self.used.elapsed() < if is_reachable { IDLE_LIFETIME } else { UNCLAIMED_LIFETIME }
+    }
+}
 
 pub(super) struct Call {
     pub caller: Caller,
@@ -39,7 +56,7 @@ fn set_cookie(metadata: &mut MetadataMap, value: &str) {
 
 impl Sessions {
     pub fn expire(&self) {
-        self.0.lock().retain(|_, (_, used)| used.elapsed() < IDLE_LIFETIME);
+        self.0.lock().retain(|_, kept| kept.is_wanted());
     }
 }
 
@@ -61,8 +78,10 @@ impl Sql {
             .find(|(name, value)| *name == COOKIE && !value.is_empty())
         {
             Some((_, cookie)) => {
-                let known =
-                    self.sessions.0.lock().get(cookie).map(|(session, _)| Arc::clone(session));
+                let known = self.sessions.0.lock().get_mut(cookie).map(|kept| {
+                    kept.is_claimed = true;
+                    Arc::clone(&kept.session)
+                });
                 let session = known.ok_or_else(|| {
                     // Going on in a new session would change answers in silence, as a time zone can.
                     let mut status =
@@ -91,12 +110,13 @@ impl Sql {
         let mut response = Response::new(message);
         if call.caller.session.is_changed() {
             let mut sessions = self.sessions.0.lock();
-            sessions
-                .insert(call.cookie.clone(), (Arc::clone(&call.caller.session), Instant::now()));
+            let (session, used) = (Arc::clone(&call.caller.session), Instant::now());
+            let new = Kept { session, used, is_claimed: false };
+            sessions.entry(call.cookie.clone()).or_insert(new).used = used;
             if sessions.len() > MAX_SESSIONS {
                 let stalest = sessions
                     .iter()
-                    .min_by_key(|(_, (_, used))| *used)
+                    .min_by_key(|(_, kept)| (kept.is_claimed, kept.used))
                     .map(|(cookie, _)| cookie.clone());
                 sessions.remove(&stalest.unwrap_or_default());
             }

@@ -26,7 +26,7 @@ use crate::security::{Gate, offered_token};
 
 /// One client's connection, for as long as it is open.
 pub(super) struct Peer {
-    addresses: TcpConnectInfo,
+    pub addresses: TcpConnectInfo,
     /// The SQL session of calls that bring no cookie, and the cookie that would name it.
     pub session: OnceLock<(String, Arc<Session>)>,
 }

@@ -1,7 +1,7 @@
 //! A listening port, and its connections once any TLS handshake is done.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -126,4 +126,34 @@ pub(crate) fn specified(url: &str, host: &str) -> String {
 /// `url` as this machine can reach it.
 pub(crate) fn from_here(url: &str) -> String {
     specified(url, if host_of(url) == "[::]" { "[::1]" } else { "127.0.0.1" })
+}
+
+/// Refuses a worker on another machine whose `url` is on loopback, as it is by default. Every query
+/// would fail to fetch its pages.
+pub(crate) fn check_reachable(url: &str, remote: SocketAddr, local: SocketAddr) -> Result<()> {
+    let is_loopback = |ip: IpAddr| ip.to_canonical().is_loopback();
+    let is_private = host_of(url).trim_matches(['[', ']']).parse().is_ok_and(is_loopback);
+    if is_private && remote.ip() != local.ip() && !is_loopback(remote.ip()) {
+        return Err(Error::invalid(format!(
+            "other machines cannot reach this worker at {url}; give it --listen 0.0.0.0:PORT"
+        )));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_worker_on_the_same_machine_may_stay_on_loopback() {
+        let [here, there] = ["192.0.2.1:9", "192.0.2.2:9"].map(|end| end.parse().unwrap());
+        for url in ["grpc://127.0.0.1:7", "grpc://[::1]:7"] {
+            assert!(
+                check_reachable(url, there, here).unwrap_err().to_string().contains("--listen")
+            );
+            check_reachable(url, here, here).unwrap();
+        }
+        check_reachable("grpc://0.0.0.0:7", there, here).unwrap();
+    }
 }

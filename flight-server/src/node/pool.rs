@@ -18,19 +18,19 @@ enum Class {
     /// Fails when it is refused, or is an exchange, which has a share of its own.
     Firm,
     Spilling,
-    /// A sort's merge. It needs about as much as the sort held, and then takes whatever it can get
-    /// in order to read more files at once.
+    /// A sort's rows, which spill too.
+    Sorting,
+    /// A sort's merge, which cannot. It needs up to twice what the sort held.
     Merging,
 }
 
 impl Class {
     fn of(consumer: &MemoryConsumer) -> Self {
-        if consumer.can_spill() {
-            Self::Spilling
-        } else if consumer.name().starts_with("ExternalSorterMerge") {
-            Self::Merging
-        } else {
-            Self::Firm
+        match (consumer.name().starts_with("ExternalSorter"), consumer.can_spill()) {
+            (false, false) => Self::Firm,
+            (false, true) => Self::Spilling,
+            (true, true) => Self::Sorting,
+            (true, false) => Self::Merging,
         }
     }
 
@@ -38,8 +38,9 @@ impl Class {
     fn allowance(self, room_bytes: usize) -> usize {
         match self {
             Self::Firm => usize::MAX,
-            Self::Spilling => room_bytes / 3,
-            Self::Merging => room_bytes / 2,
+            Self::Spilling => room_bytes / 2,
+            Self::Sorting => room_bytes / 5,
+            Self::Merging => room_bytes / 5 * 3,
         }
     }
 }
@@ -53,7 +54,7 @@ struct Usage {
 #[derive(Debug)]
 pub(super) struct Pool {
     limit_bytes: usize,
-    by_class: Mutex<[Usage; 3]>,
+    by_class: Mutex<[Usage; 4]>,
 }
 
 impl Pool {
@@ -104,7 +105,9 @@ impl MemoryPool for Pool {
         let is_within_class = usage.bytes.saturating_add(bytes) <= allowance
             || held.saturating_add(bytes) <= allowance / usage.consumers.max(1)
             || held == 0;
-        if bytes == 0 || (is_within_class && used.saturating_add(bytes) <= self.limit_bytes) {
+        // The last part is kept for the operators that take the rows of a spill, and for new tasks.
+        let ceiling = self.limit_bytes - if class == Class::Firm { 0 } else { room / 8 };
+        if bytes == 0 || (is_within_class && used.saturating_add(bytes) <= ceiling) {
             usage.bytes += bytes;
             return Ok(());
         }
@@ -144,7 +147,7 @@ mod tests {
         let sort = greedy(&pool, "ExternalSorter[0]", true);
         let merge = greedy(&pool, "ExternalSorterMerge[0]", false);
         let join = greedy(&pool, "HashJoinInput[0]", false);
-        assert_eq!([sort.size(), merge.size(), join.size()], [200, 300, 100]);
+        assert_eq!([sort.size(), merge.size(), join.size()], [120, 360, 120]);
         drop((sort, merge, join));
         assert_eq!(pool.reserved(), 0);
     }
@@ -152,8 +155,9 @@ mod tests {
     #[test]
     fn latecomers_get_a_share_and_the_limit_holds() {
         let pool: Arc<dyn MemoryPool> = Arc::new(Pool::new(600));
-        let sorts: Vec<_> = (0..50).map(|_| greedy(&pool, "ExternalSorter", true)).collect();
-        assert_eq!([sorts[0].size(), sorts[1].size()], [200, 100]);
-        assert_eq!(pool.reserved(), 600);
+        let groups: Vec<_> = (0..50).map(|_| greedy(&pool, "Aggregate", true)).collect();
+        assert_eq!([groups[0].size(), groups[1].size()], [300, 150]);
+        let join = greedy(&pool, "HashJoinInput[0]", false);
+        assert_eq!((join.size(), pool.reserved()), (75, 600));
     }
 }

@@ -27,6 +27,10 @@ use crate::{Error, NodeOptions, Result, tables};
 /// Plans are trees, and much of DataFusion recurses over them. Only pages that are used cost memory.
 const STACK_BYTES: usize = 256 << 20;
 const SMALLEST_MEMORY_LIMIT: usize = 1 << 20;
+/// A merge of spilled runs holds several whole batches on each core, so little memory needs small ones.
+const BYTES_PER_BATCH_ROW: usize = 32 << 10;
+/// The spill files that a merge reads at once. It would otherwise take all the memory that it can get.
+const MERGE_FAN_IN: usize = 8;
 const SPILL_PREFIX: &str = "flightx-spill-";
 
 /// Dropping it stops every thread and removes the spill folder.
@@ -64,6 +68,7 @@ impl Process {
         let (spill_path, spill_limit) = (spill_dir.0.path(), options.spill_limit as u64);
         let disk = DiskManagerBuilder::default()
             .with_mode(DiskManagerMode::Directories(vec![spill_path.to_owned()]))
+            .with_max_spill_merge_fan_in(MERGE_FAN_IN)
             .with_max_temp_directory_size(spill_limit);
         let pool: Arc<dyn MemoryPool> = Arc::new(Pool::new(memory_limit));
         let environment = RuntimeEnvBuilder::new()
@@ -75,6 +80,8 @@ impl Process {
         let mut config =
             tables::configure(SessionConfig::new()).with_option_extension(Settings::default());
         optimizer::set_defaults(config.options_mut(), memory_limit);
+        let batch_rows = (memory_limit / cores / BYTES_PER_BATCH_ROW).max(256);
+        let config = config.clone().with_batch_size(config.batch_size().min(batch_rows));
         let state = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(environment)

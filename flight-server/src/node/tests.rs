@@ -32,11 +32,12 @@ async fn a_panic_in_an_operator_fails_only_its_query() {
         &format!("COPY ({numbers}) TO '{path}/t/' PARTITIONED BY (k)"),
         &format!("CREATE VIEW t AS SELECT * FROM '{path}/t'"),
         "SET flightx.min_split_size = '0'",
-        "SET flightx.output_buffer_size = '1KiB'",
+        "SET flightx.output_buffer_size = '64KiB'",
     ] {
         rows(&client, sql).await.unwrap();
     }
-    let bystander = client.execute("SELECT a.n FROM t a, t b").await.unwrap();
+    // 40 MB, more than its connection holds, so it is still running after the panics.
+    let bystander = client.execute("SELECT n, repeat('x', 40000) FROM t").await.unwrap();
     for sql in [
         "SELECT explode(1)",
         "SELECT explode(n) FROM t",
@@ -49,7 +50,7 @@ async fn a_panic_in_an_operator_fails_only_its_query() {
         assert!(error.contains("the fuse was lit"), "{sql}: {error}");
     }
     let pages: Vec<_> = bystander.try_collect().await.unwrap();
-    assert_eq!(pages.iter().map(RecordBatch::num_rows).sum::<usize>(), 1_000_000);
+    assert_eq!(pages.iter().map(RecordBatch::num_rows).sum::<usize>(), 1000);
     let workers = rows(&client, "SHOW WORKERS").await.unwrap().remove(0);
     assert_eq!(workers["tasks"].as_primitive::<Int64Type>().values(), &[0, 0]);
     server.stop().await;

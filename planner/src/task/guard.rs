@@ -17,7 +17,10 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::{RecordBatchStream, SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use flightx_exchange::kernel::compact;
 use futures::{Stream, StreamExt};
 
 use super::{Runner, naming_files};
@@ -128,7 +131,13 @@ impl ExecutionPlan for Guard {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let stream = self.running.execute(partition, context)?;
+        let mut stream = self.running.execute(partition, context)?;
+        // Each sorted batch of views keeps all of the sort's strings alive, and a merge above it
+        // would be charged for them again and again.
+        if self.operator.downcast_ref::<SortExec>().is_some() {
+            let compacted = stream.map(|batch| Ok(compact(&batch?)?));
+            stream = Box::pin(RecordBatchStreamAdapter::new(self.schema(), compacted));
+        }
         let live = Some((stream, Held(Arc::clone(&self.open))));
         Ok(Box::pin(Guarded { schema: self.schema(), live }))
     }

@@ -9,6 +9,7 @@ macro_rules! note {
     }};
 }
 
+mod allocator;
 mod args;
 mod commands;
 mod demo;
@@ -28,9 +29,6 @@ use tracing_subscriber::EnvFilter;
 use crate::args::Command;
 use crate::failure::{Failure, Outcome};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() {
     let command = args::parse();
     // Servers bring their own runtimes. This one carries the client's connection and the signals.
@@ -49,6 +47,7 @@ async fn run(command: Command) -> Outcome {
         Command::Serve(_) | Command::Worker(_) => "warn,flightx=info",
         Command::Sql(_) | Command::Demo(_) => "warn",
     })?;
+    allocator::trim_when_quiet();
     match command {
         Command::Demo(args) => demo::run(args).await,
         Command::Sql(args) => sql::run(args).await,
