@@ -1,0 +1,14 @@
+//! Whole queries on an embedded cluster, compared with DataFusion in one process.
+
+mod backpressure;
+mod cluster;
+mod hangs;
+mod joins;
+mod lake;
+mod plans;
+mod random;
+mod report;
+mod runtime_filters;
+mod sending;
+mod tpch;
+mod wrong_results;
