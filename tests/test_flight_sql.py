@@ -144,6 +144,7 @@ def test_a_prepared_statement_runs_again_with_other_parameters(cursor):
         ("SELECT 1 / (id - 2) FROM pets", None, "Divide by zero"),
         ("SELECT name FROM pets WHERE id = $1", None, "1 parameter, but is bound to 0"),
         ("SELECT name FROM pets WHERE id = $who", (1,), "who"),
+        ("CREATE VIEW v AS SELECT ?", (1,), "cannot hold parameters"),
         ("SELECT $4000000000", (1,), "65535"),
         ("SELECT ?", pa.record_batch({"id": [2, 1]}), "one row of parameters, not 2"),
         ("SELECT name FROM pets WHERE id = $1 AND kg = $2", (1,), "2 parameters"),

@@ -331,6 +331,21 @@ def test_uploads_may_encode_a_column_differently(server):
     assert got == words[:3].to_pylist() + words.to_pylist() * 2
 
 
+def test_uploads_may_differ_in_offsets_and_item_names_and_the_first_sets_the_metadata(server):
+    create(server, "e", query=None, producers=2)
+    first = pa.table(
+        {"text": ["a"], "nested": [{"list": ["b"]}]}, metadata={"made by": "the first"}
+    )
+    large = pa.struct({"list": pa.large_list(pa.field("element", pa.large_string()))})
+    upload_table(server.url, "e", first)
+    upload_table(
+        server.url, "e", first.cast(pa.schema({"text": pa.large_string(), "nested": large}))
+    )
+    with connect(server.url) as client:
+        got = open_ticket(client, "e/0").read_all()
+    assert got.equals(pa.concat_tables([first, first]), check_metadata=True)
+
+
 def test_one_batch_far_larger_than_the_buffer_leaves_in_small_messages(server):
     create(server, "e", query=None, buffer_size="8MiB")
     table = pa.table({"text": ["x" * 1000] * 40_000 + ["y" * (5 << 20)]})

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
 use flightx_exchange::internal::plain_schema;
 use flightx_exchange::{
     Distribution, ErrorKind, ExchangeService, LaneState, LaneStats, OutputBuffer, Writer,
@@ -14,7 +14,6 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::unknown;
-use crate::coordinator::job::nullable;
 use crate::coordinator::queries::Query;
 use crate::node::Resources;
 use crate::statement::{ExchangeSpec, Spread};
@@ -139,10 +138,7 @@ impl Named {
         let known = self.buffer.borrow().clone();
         let buffer = known.unwrap_or_else(|| self.build(for_all_uploads(schema)))?;
         let (expected, offered) = (plain_schema(buffer.schema()), plain_schema(schema));
-        let is_alike = expected.fields().len() == offered.fields().len()
-            && (expected.fields().iter().zip(offered.fields()))
-                .all(|(a, b)| a.name() == b.name() && a.data_type() == b.data_type());
-        if !is_alike {
+        if !are_alike(expected.fields(), offered.fields()) {
             let (expected, offered) = (columns(&expected), columns(&offered));
             let message = format!(
                 "the upload has the schema ({offered}), but the exchange '{name}' has ({expected})"
@@ -239,7 +235,30 @@ fn for_all_uploads(first: &Schema) -> SchemaRef {
         }
         _ => field.as_ref().clone(),
     });
-    nullable(&Schema::new(fields.collect::<Vec<_>>()))
+    let fields: Vec<_> = fields.map(|field| field.with_nullable(true)).collect();
+    Arc::new(Schema::new_with_metadata(fields, first.metadata().clone()))
+}
+
+/// Whether plain columns have the same names and hold the same values. Libraries differ in the
+/// width of their offsets, and in what they call a list's item.
+fn are_alike(a: &Fields, b: &Fields) -> bool {
+    fn is_alike(a: &DataType, b: &DataType) -> bool {
+        use DataType::*;
+        match (a, b) {
+            (Utf8 | LargeUtf8, Utf8 | LargeUtf8) | (Binary | LargeBinary, Binary | LargeBinary) => {
+                true
+            }
+            (List(a) | LargeList(a), List(b) | LargeList(b)) => {
+                is_alike(a.data_type(), b.data_type())
+            }
+            (Struct(a), Struct(b)) => are_alike(a, b),
+            _ => a == b,
+        }
+    }
+    a.len() == b.len()
+        && a.iter()
+            .zip(b)
+            .all(|(a, b)| a.name() == b.name() && is_alike(a.data_type(), b.data_type()))
 }
 
 fn columns(schema: &Schema) -> String {

@@ -158,6 +158,9 @@ impl Request {
                 let job = self.job(state, LogicalPlan::clone(&create.input)).await?;
                 return Ok(Next::CreateTable(create, job));
             }
+            LogicalPlan::Ddl(_) if !plan.get_parameter_names()?.is_empty() => {
+                return Err(Error::invalid("a view or a definition cannot hold parameters"));
+            }
             LogicalPlan::Ddl(ddl) => {
                 let name = ddl.name().to_owned();
                 let left = session.context.execute_logical_plan(LogicalPlan::Ddl(ddl)).await?;
