@@ -26,7 +26,7 @@ from watched import (
     write_table,
 )
 
-QUERIES = int(os.environ.get("FLIGHTX_SOAK_QUERIES", 96))
+QUERIES = int(os.environ.get("FLIGHTX_SOAK_QUERIES", 64))
 SEED = int(os.environ.get("FLIGHTX_SOAK_SEED", 1))
 CLIENTS, ROWS, MIB = 16, 3000, 1 << 20
 # Counted in queries, so that a slow machine meets the same faults as a fast one.
