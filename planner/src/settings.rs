@@ -62,6 +62,18 @@ impl Settings {
         self
     }
 
+    /// Shrinks the buffers that a task has on the result's way to the client: its output, and for
+    /// the root also its inputs. That way has one lane and no skew to absorb, and whatever waits
+    /// there for a slow client is only memory lost.
+    pub fn toward_client(mut self, is_root: bool) -> Self {
+        let short = |bytes: usize| (bytes / 8).max(4 << 20).min(bytes);
+        self.output_buffer_size = short(self.output_buffer_size);
+        if is_root {
+            self.exchange_buffer_size = short(self.exchange_buffer_size);
+        }
+        self
+    }
+
     fn assign(&mut self, name: &str, value: &str) -> std::result::Result<(), String> {
         let word = value.trim().to_ascii_lowercase();
         let room = || match parse_size(value)? {

@@ -102,9 +102,10 @@ impl<'a> Stage<'a> {
     fn tasks_on(&self, node: usize) -> Vec<TaskSpec> {
         let of = |fragment: &Fragment| {
             let consumers = fragment.consumer.map_or(0, |id| self.plan.fragments[id].tasks());
+            let is_toward_client = fragment.consumer.unwrap_or(fragment.id) == 0;
             let (fragment, places) = (fragment.id, &self.spec.placement[fragment.id]);
             let here = places.iter().enumerate().filter(move |(_, at)| **at == node);
-            here.map(move |(task, _)| TaskSpec { fragment, task, consumers })
+            here.map(move |(task, _)| TaskSpec { fragment, task, consumers, is_toward_client })
         };
         self.plan.fragments[self.fragments.clone()].iter().flat_map(of).collect()
     }

@@ -47,6 +47,8 @@ pub(crate) struct TaskSpec {
     pub fragment: usize,
     pub task: usize,
     pub consumers: usize,
+    /// Whether it yields the result, or is read by the task that does.
+    pub is_toward_client: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -114,7 +116,11 @@ impl Run {
         let tasks = plans.into_iter().map(|(spec, plan)| {
             let host = Arc::new(TaskHost { shared: Arc::clone(&shared), spec });
             let context = TaskContext::from(state);
-            let task = Task::new(plan, context, settings.clone(), memory, host, output.take());
+            let settings = match spec.is_toward_client {
+                true => settings.clone().toward_client(spec.consumers == 0),
+                false => settings.clone(),
+            };
+            let task = Task::new(plan, context, settings, memory, host, output.take());
             let task = task.map_err(|error| flightx_planner::task::to_exchange_error(&error))?;
             Ok((spec, Arc::new(task)))
         });
