@@ -12,14 +12,6 @@ const PERIOD: Duration = Duration::from_secs(1);
 /// Heartbeats and the web UI take less CPU time than this in a period.
 const QUIET_MS: u64 = 50;
 
-/// With huge pages a node holds about 35 MiB more that it cannot return, and TPC-H is no faster.
-/// `MIMALLOC_ALLOW_THP=1` brings them back.
-pub(crate) fn use_small_pages() {
-    if std::env::var_os("MIMALLOC_ALLOW_THP").is_none() {
-        mimalloc::option_set_enabled(mimalloc::sys::mi_option_allow_thp, false);
-    }
-}
-
 /// mimalloc returns memory only in the course of later work, so a node that is idle, or waits for
 /// a client, would stay at its peak. A busy node keeps it, since it would only fault it in again.
 pub(crate) fn trim_when_quiet() {

@@ -30,7 +30,6 @@ use crate::args::Command;
 use crate::failure::{Failure, Outcome};
 
 fn main() {
-    allocator::use_small_pages();
     let command = args::parse();
     // Servers bring their own runtimes. This one carries the client's connection and the signals.
     let runtime =
