@@ -258,7 +258,7 @@ def test_the_verdict_names_a_slow_network(server, proxies):
 
 
 @pytest.mark.parametrize(
-    ("buffer", "cause"), [("256KiB", "buffer was full for"), ("256MiB", "waited to be read")]
+    ("buffer", "cause"), [("256KiB", "buffer was full for"), ("2GiB", "waited to be read")]
 )
 def test_the_verdict_names_a_slow_client(server, buffer, cause):
     with server.connect() as client:

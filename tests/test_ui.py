@@ -4,7 +4,6 @@ import base64
 import json
 import re
 import shutil
-import threading
 from contextlib import contextmanager
 
 import pyarrow as pa
@@ -40,9 +39,9 @@ def data(tmp_path_factory):
     # Without Arrow's metadata and a dictionary, each row really holds its bytes.
     options = {"row_group_size": ROWS // 8, "use_dictionary": False, "compression": "zstd"}
     pq.write_table(facts, folder / "facts.parquet", **options)
-    (folder / "many").mkdir()
-    for copy in range(300):
-        (folder / "many" / f"{copy}.parquet").hardlink_to(folder / "facts.parquet")
+    for copy in range(1000, 1600):
+        (part := folder / "many" / f"copy={copy}").mkdir(parents=True)
+        (part / "0.parquet").hardlink_to(folder / "facts.parquet")
     dim = pa.table({"g": range(500), "name": map(str, range(500)), MARKUP: range(500)})
     pq.write_table(dim, folder / "dim.parquet")
     return folder
@@ -149,27 +148,22 @@ def test_a_paused_reader_fills_every_gauge_and_resuming_clears_them(page, server
 
 
 def test_the_stages_of_a_live_query_clear_when_its_reader_catches_up(page, server):
-    # Its rows cost more to make than to read, and there are gigabytes of them.
-    query = "SELECT p, sha512(p), md5(p) FROM many"
-    # With the small ones, the exchange itself would be slower than the hashing.
-    sizes = {"output_buffer_size": "4MiB", "exchange_buffer_size": "4MiB", "page_size": "512KiB"}
-    roomy = [f"SET flightx.{name} = '{size}'" for name, size in sizes.items()]
-    with paused(server, query, *roomy) as (query_id, reader):
+    # One driver takes the files in order. The first fills every buffer, and the others keep it busy
+    # without yielding a row, so the reader catches up however slow it is.
+    query = "SELECT p FROM many WHERE copy = 1000 OR md5(p) = ''"
+    one_driver = ["SET flightx.min_split_size = '1TiB'", "SET flightx.drivers = '1'"]
+    with paused(server, query, *one_driver) as (query_id, reader):
         page.goto(f"/#/queries/{query_id}")
         badges, full = page.locator(".stage .badge"), page.locator(".stage [data-full]")
         expect(badges).to_have_text(["backpressured"] * 2)
         expect(full).to_have_count(2)
 
-        seen = threading.Event()
-        reading = threading.Thread(target=lambda: any(seen.is_set() for _ in reader))
-        reading.start()
-        try:
-            expect(badges).to_have_text(["starved", "busy"])
-            expect(full).to_have_count(0)
-            expect(page.locator(".heading .badge")).to_have_text("running")
-        finally:
-            seen.set()
-            reading.join()
+        rows = 0
+        while rows < ROWS - 128:  # The filter may hold back a last, short batch.
+            rows += reader.read_chunk().data.num_rows
+        expect(badges).to_have_text(["starved", "busy"])
+        expect(full).to_have_count(0)
+        expect(page.locator(".heading .badge")).to_have_text("running")
 
 
 def test_the_kill_button_asks_first_and_the_reader_gets_an_error(page, server):

@@ -98,3 +98,11 @@ fn a_partitioned_join_loses_no_match_to_a_dynamic_filter() {
         cluster.check(&sql).runs("HashJoin[INNER*PARTITIONED", WORKERS);
     }
 }
+
+#[test]
+fn a_sort_that_datafusion_cannot_push_through_a_broadcast_join_still_runs() {
+    let joined = "SELECT v, g FROM range(30) AS numbers(v) JOIN holed ON v = g";
+    let sql = format!("SELECT g, v FROM ({joined}) ORDER BY g NULLS FIRST, v LIMIT 3");
+    let cluster = Cluster::over_samples();
+    cluster.joins("broadcast").check_sorted(&sql, 2).runs("HashJoin[INNER*PARTITIONED", WORKERS);
+}

@@ -108,7 +108,7 @@ impl DistributedPlan {
         options.extensions.insert(settings.clone());
 
         let query = codec::fold_window_filters(query)?;
-        let mut physical = state.query_planner().create_physical_plan(&query, &state).await?;
+        let mut physical = optimizer::physical_plan(&state, &query).await?;
         if settings.runtime_filters {
             physical = filters::insert(physical, &settings)?;
         }

@@ -5,14 +5,17 @@ mod joins;
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
 use crate::Plan;
 use crate::scan::Scan;
+use crate::settings::{JoinDistribution, Settings};
 
 /// DataFusion's rules, with flightx's choice of joins in the place of its own. Later than that, a
 /// join's sides can no longer be swapped.
@@ -23,6 +26,22 @@ pub fn rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     };
     let spread: Arc<dyn PhysicalOptimizerRule + Send + Sync> = Arc::new(SpreadScans);
     [spread].into_iter().chain(PhysicalOptimizer::new().rules.into_iter().map(replace)).collect()
+}
+
+/// Plans `query`, which `state` must have optimised.
+pub(crate) async fn physical_plan(state: &SessionState, query: &LogicalPlan) -> Result<Plan> {
+    let planned = state.query_planner().create_physical_plan(query, state).await;
+    if !matches!(planned, Err(DataFusionError::Context(..))) {
+        return planned;
+    }
+    // An optimizer rule failed. DataFusion can push a sort through a broadcast join and then reject
+    // its own plan, where its own choice of joins would have run. No order passes a partitioned one.
+    let mut state = state.clone();
+    let options = state.config_mut().options_mut();
+    let join_distribution = JoinDistribution::Partitioned;
+    let settings = Settings { join_distribution, ..Settings::of(options) };
+    options.extensions.insert(settings);
+    state.query_planner().create_physical_plan(query, &state).await.or(planned)
 }
 
 /// Where flightx's defaults differ from DataFusion's, on a node with this memory limit.
