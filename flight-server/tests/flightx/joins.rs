@@ -100,9 +100,9 @@ fn a_partitioned_join_loses_no_match_to_a_dynamic_filter() {
 }
 
 #[test]
-fn a_sort_that_datafusion_cannot_push_through_a_broadcast_join_still_runs() {
+fn a_sort_that_datafusion_cannot_plan_in_parallel_still_runs() {
     let joined = "SELECT v, g FROM range(30) AS numbers(v) JOIN holed ON v = g";
     let sql = format!("SELECT g, v FROM ({joined}) ORDER BY g NULLS FIRST, v LIMIT 3");
     let cluster = Cluster::over_samples();
-    cluster.joins("broadcast").check_sorted(&sql, 2).runs("HashJoin[INNER*PARTITIONED", WORKERS);
+    cluster.joins("broadcast").check_sorted(&sql, 2);
 }

@@ -15,7 +15,6 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
 use crate::Plan;
 use crate::scan::Scan;
-use crate::settings::{JoinDistribution, Settings};
 
 /// DataFusion's rules, with flightx's choice of joins in the place of its own. Later than that, a
 /// join's sides can no longer be swapped.
@@ -34,13 +33,10 @@ pub(crate) async fn physical_plan(state: &SessionState, query: &LogicalPlan) -> 
     if !matches!(planned, Err(DataFusionError::Context(..))) {
         return planned;
     }
-    // An optimizer rule failed. DataFusion can push a sort through a broadcast join and then reject
-    // its own plan, where its own choice of joins would have run. No order passes a partitioned one.
+    // An optimizer rule failed. With several partitions, DataFusion can drop the sorts below a merge
+    // and then reject its own plan. One sort of all rows is slower, but needs no merge.
     let mut state = state.clone();
-    let options = state.config_mut().options_mut();
-    let join_distribution = JoinDistribution::Partitioned;
-    let settings = Settings { join_distribution, ..Settings::of(options) };
-    options.extensions.insert(settings);
+    state.config_mut().options_mut().optimizer.repartition_sorts = false;
     state.query_planner().create_physical_plan(query, &state).await.or(planned)
 }
 
