@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+from flights import drop_all
 from support import BINARY, DEADLINE_SECONDS, Cluster
 
 
@@ -10,6 +11,19 @@ from support import BINARY, DEADLINE_SECONDS, Cluster
 def cluster():
     with Cluster() as nodes:
         yield nodes
+
+
+@pytest.fixture(scope="module")
+def shared_server():
+    with Cluster() as cluster:
+        yield cluster.serve()
+
+
+@pytest.fixture
+def server(shared_server):
+    """A server without tables, whose exchanges are dropped after each test."""
+    yield shared_server
+    drop_all(shared_server)
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,6 @@ from flights import (
     connect,
     create,
     drain,
-    drop_all,
     open_ticket,
     pairs,
     read,
@@ -30,21 +29,9 @@ from flights import (
     total,
     wait_for_state,
 )
-from support import Cluster, eventually
+from support import eventually
 
 BY_KEY = "PARTITION BY HASH (k) INTO"
-
-
-@pytest.fixture(scope="module")
-def shared_server():
-    with Cluster() as cluster:
-        yield cluster.serve()
-
-
-@pytest.fixture
-def server(shared_server):
-    yield shared_server
-    drop_all(shared_server)
 
 
 def test_readers_that_keep_moving_get_backpressure_and_no_disk(cluster):

@@ -19,7 +19,6 @@ from flights import (
     connect,
     create,
     drain,
-    drop_all,
     open_ticket,
     read,
     read_at_once,
@@ -29,25 +28,13 @@ from flights import (
     total,
     wait_for_state,
 )
-from support import Cluster, eventually
+from support import eventually
 
 BY_KEY = "PARTITION BY HASH (k) INTO"
 SCHEMA = pa.schema([("id", pa.int64()), ("k", pa.int64()), ("pad", pa.binary())])
 BATCH_ROWS = 128
 # The server's window for an upload is 16 MiB, so ten times two of them is ROWS rows of this.
 WIDE = 6 << 10
-
-
-@pytest.fixture(scope="module")
-def shared_server():
-    with Cluster() as cluster:
-        yield cluster.serve()
-
-
-@pytest.fixture
-def server(shared_server):
-    yield shared_server
-    drop_all(shared_server)
 
 
 def batches(ids, pad_bytes=8):
