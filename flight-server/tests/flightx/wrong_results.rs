@@ -200,3 +200,36 @@ fn equal_keys_of_every_type_meet() {
         cluster.check(sql).runs("HashJoin[*PARTITIONED", WORKERS);
     }
 }
+
+/// DataFusion alone overlooks the copies, so these are compared with a count of them.
+#[test]
+fn except_all_and_intersect_all_count_equal_rows() {
+    let cluster = Cluster::over_samples();
+    let (left, right) = ("SELECT g, k % 3 AS k FROM events", "SELECT y % 9, k % 3 FROM pairs");
+    for (operator, copies) in [("EXCEPT ALL", "a - b"), ("INTERSECT ALL", "least(a, b)")] {
+        let counted = format!(
+            "SELECT g, k FROM (SELECT g, k, unnest(range({copies})) FROM (
+                SELECT g, k, sum(side) AS a, sum(1 - side) AS b
+                FROM (SELECT *, 1 AS side FROM ({left}) UNION ALL SELECT *, 0 FROM ({right}))
+                GROUP BY g, k))"
+        );
+        let expected = cluster.lake.answer(&counted).unwrap();
+        assert!((100..12_000).contains(&expected.rows.len()));
+        let sql = format!("{left} {operator} {right}");
+        cluster.expect(&sql, &expected, 0).runs("HashJoin", WORKERS);
+        cluster.answer(&format!("CREATE OR REPLACE VIEW both_sides AS {sql}")).unwrap();
+        cluster.expect("SELECT * FROM both_sides", &expected, 0);
+    }
+    let (three, two) = ("VALUES (1), (1), (1), (NULL), (NULL)", "VALUES (1.0), (1.0), (NULL)");
+    for (sql, rows) in [
+        (format!("({three}) EXCEPT ALL ({two})"), "2"),
+        (format!("({three}) INTERSECT ALL ({two})"), "3"),
+        (format!("({three}) EXCEPT ALL (VALUES (1)) EXCEPT ALL (VALUES (1))"), "3"),
+        (format!("({three}) EXCEPT ALL (({three}) INTERSECT ALL ({two}))"), "2"),
+        (format!("({three}) EXCEPT ({two})"), "0"),
+        (format!("({three}) INTERSECT ({two})"), "2"),
+    ] {
+        let inside = cluster.answer(&format!("SELECT (SELECT count(*) FROM ({sql}))")).unwrap();
+        assert_eq!(inside.rows, [[rows]], "{sql}");
+    }
+}

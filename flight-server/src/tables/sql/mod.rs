@@ -9,6 +9,7 @@ mod catalog;
 mod expr;
 mod external;
 mod from;
+mod multisets;
 mod planners;
 mod provider;
 mod query;
@@ -134,7 +135,7 @@ async fn plan_ordinary(
         }
         _ => {}
     }
-    Ok(plan)
+    multisets::count_copies(plan)
 }
 
 struct Failure {
