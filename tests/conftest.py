@@ -5,6 +5,7 @@ import subprocess
 import pytest
 from flights import drop_all
 from support import BINARY, DEADLINE_SECONDS, Cluster
+from watched import write_table
 
 
 @pytest.fixture
@@ -24,6 +25,11 @@ def server(shared_server):
     """A server without tables, whose exchanges are dropped after each test."""
     yield shared_server
     drop_all(shared_server)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_table(tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture(scope="session")

@@ -24,7 +24,6 @@ from watched import (
     SMALL_BUFFERS,
     SPREAD,
     WIDE,
-    write_table,
 )
 
 CLIENT, CLUSTER = "clients-4c1e", "nodes-9b7d"
@@ -75,11 +74,6 @@ def listening(node):
 def assert_answers(client, options=PATIENT):
     execute(client, SPREAD, options)
     assert execute(client, GROUPS, options).to_pylist() == GROUPS_ANSWER
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return write_table(tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture(scope="module")

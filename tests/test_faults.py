@@ -33,15 +33,9 @@ from watched import (
     wait_for_workers,
     wait_until_busy,
     wait_until_idle,
-    write_table,
 )
 
 LOSSES = pytest.mark.parametrize("loss", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return write_table(tmp_path_factory.mktemp("data"))
 
 
 def start(cluster, data, *args, worker_args=()):

@@ -21,15 +21,9 @@ from watched import (
     Query,
     count_in_state,
     wait_until_idle,
-    write_table,
 )
 
 MIB = 1 << 20
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return write_table(tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture(scope="module")

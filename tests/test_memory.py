@@ -17,7 +17,6 @@ from watched import (
     assert_is_wide_answer,
     wait_for_workers,
     wait_until_idle,
-    write_table,
 )
 
 LIMIT_BYTES = 32 << 20
@@ -25,11 +24,6 @@ LIMIT = ["--memory-limit", LIMIT_BYTES]
 SETTINGS = ["SET flightx.drivers = 2", "SET datafusion.execution.batch_size = 64"]
 # 96 MB.
 WIDER = "SELECT n, repeat(s, 500) AS pad FROM t"
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return write_table(tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture(scope="module")

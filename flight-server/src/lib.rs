@@ -36,7 +36,7 @@ mod worker;
 
 pub use client::{Client, Rows};
 pub use error::{Error, Result};
-pub use options::{NodeOptions, format_size, parse_size};
+pub use options::{NodeOptions, format_size, parse_duration, parse_size};
 pub use security::Security;
 pub use server::{Server, ServerBuilder};
 pub use worker::{Worker, WorkerBuilder};

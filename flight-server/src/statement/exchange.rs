@@ -8,7 +8,7 @@ use flightx_exchange::MAX_LANES;
 
 use super::{eat, expect};
 use crate::node::INTERNAL;
-use crate::{Error, Result, parse_size, tables};
+use crate::{Error, Result, parse_duration, parse_size, tables};
 
 const MAX_NAME_BYTES: usize = 255;
 const MAX_PRODUCERS: usize = 4096;
@@ -91,20 +91,8 @@ fn partitions(parser: &mut Parser<'_>) -> Result<usize> {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
-    let number = text.trim().trim_end_matches(char::is_alphabetic);
-    let unit_seconds = match text.trim()[number.len()..].to_ascii_lowercase().as_str() {
-        "ms" => 0.001,
-        "" | "s" => 1.0,
-        "m" | "min" => 60.0,
-        "h" => 3600.0,
-        "d" => 86_400.0,
-        _ => f64::NAN,
-    };
-    let seconds = number.trim().parse().unwrap_or(f64::NAN) * unit_seconds;
-    match (0.001..=365.0 * 86_400.0).contains(&seconds) {
-        true => Ok(Duration::from_secs_f64(seconds)),
-        false => Err("use a time from 1ms to 365d, such as 500ms, 2s, 5m or 1h".to_owned()),
-    }
+    let time = parse_duration(text).ok().filter(|time| time.as_millis() > 0);
+    time.ok_or_else(|| "use a time from 1ms to 365d, such as 500ms, 2s, 5m or 1h".to_owned())
 }
 
 impl ExchangeSpec {

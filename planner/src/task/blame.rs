@@ -118,6 +118,8 @@ impl DataSource for Blaming {
                 Ok(batch) => return batch,
                 Err(panic) => format!("the scan panicked: {}", panic_text(&*panic)),
             };
+            // Arrow and DataFusion each add this prefix.
+            let cause = cause.replace("Parquet error: Parquet error:", "Parquet error:");
             let path = last.path.lock();
             Err(exec_datafusion_err!("cannot read '{store}{path}': {cause}"))
         });

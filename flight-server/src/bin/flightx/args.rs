@@ -287,20 +287,7 @@ fn size(text: &str) -> Result<usize, String> {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
-    const YEAR_SECONDS: f64 = 365.0 * 86_400.0;
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let unit_seconds = match &text[number.len()..] {
-        "ms" => Some(0.001),
-        "" | "s" => Some(1.0),
-        "m" | "min" => Some(60.0),
-        "h" => Some(3600.0),
-        _ => None,
-    };
-    (number.trim().parse::<f64>().ok().zip(unit_seconds))
-        .map(|(number, unit_seconds)| number * unit_seconds)
-        .filter(|seconds| (0.0..=YEAR_SECONDS).contains(seconds))
-        .map(Duration::from_secs_f64)
-        .ok_or_else(|| "expected a time such as 500ms, 30s, 5m or 1h, up to a year".into())
+    flightx::parse_duration(text).map_err(|error| error.to_string())
 }
 
 /// Below the range TPC-H has too few suppliers to give each part its four.
