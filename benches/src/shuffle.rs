@@ -8,9 +8,9 @@ use std::process::Command;
 use std::time::Instant;
 
 use flightx_exchange::{
-    Connection, Distribution, ExchangeClient, ExchangeService, OutputBuffer, Source, tuned_server,
+    Connection, Distribution, ExchangeClient, ExchangeService, OutputBuffer, Source,
 };
-use tonic::transport::server::TcpIncoming;
+use tokio::net::TcpListener;
 
 use crate::Result;
 use crate::inputs::{BATCH_ROWS, Input, Shape};
@@ -56,9 +56,9 @@ pub async fn twice(width: usize, limit_bytes: usize) -> Result<()> {
     let mut producers = Vec::new();
     for _ in 0..width {
         let service = ExchangeService::new();
-        let socket = TcpIncoming::bind("127.0.0.1:0".parse()?)?.with_nodelay(Some(true));
+        let socket = TcpListener::bind("127.0.0.1:0").await?;
         let connection = Connection::to(&format!("grpc://{}", socket.local_addr()?))?;
-        tokio::spawn(tuned_server().serve_with_incoming(service.clone().into_server(), socket));
+        tokio::spawn(service.clone().serve(socket));
         producers.push((service, connection));
     }
     let first = shuffle("first", &producers, &share, limit_bytes).await?;

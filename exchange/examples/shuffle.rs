@@ -12,10 +12,10 @@ use std::sync::Arc;
 use arrow::array::{AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use flightx_exchange::{
-    Connection, Distribution, ExchangeClient, ExchangeService, OutputBuffer, Source, tuned_server,
+    Connection, Distribution, ExchangeClient, ExchangeService, OutputBuffer, Source,
 };
 use futures::TryStreamExt;
-use tonic::transport::server::TcpIncoming;
+use tokio::net::TcpListener;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -27,9 +27,9 @@ async fn main() -> Result<()> {
         .build()?;
     let service = ExchangeService::new();
     service.publish("keys", buffer.clone())?;
-    let socket = TcpIncoming::bind("127.0.0.1:0".parse()?)?.with_nodelay(Some(true));
+    let socket = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("grpc://{}", socket.local_addr()?);
-    tokio::spawn(tuned_server().add_service(service.into_server()).serve_with_incoming(socket));
+    tokio::spawn(service.serve(socket));
 
     // The first process starts the second, and they tell each other where they listen. Neither
     // exits before the other has read its lane.

@@ -7,7 +7,7 @@
 //! | to | use |
 //! |---|---|
 //! | split rows between threads | [`OutputBuffer::reader`] on a buffer built with [`BufferBuilder::local`] |
-//! | offer a buffer to other processes | [`ExchangeService`], mounted in any tonic server |
+//! | offer a buffer to other processes | [`ExchangeService`], alone or mounted in any tonic server |
 //! | pull one lane from many producers, resuming after broken connections | [`ExchangeClient`] |
 //!
 //! ```
@@ -70,6 +70,9 @@ pub use wire::send::DirectPages;
 pub mod internal {
     pub use crate::error::{is_cancellation, panic_text};
     pub use crate::service::{action_buffer, serve_plain, ticket_buffer};
+    pub use crate::transport::serve_connection;
     pub use crate::wire::ipc::{Decoded, Decoder};
+    pub use crate::wire::message::Message;
     pub use crate::wire::plain::{plain_schema, to_plain};
+    pub use crate::wire::send::{Messages, respond};
 }

@@ -1,8 +1,10 @@
 //! The Flight service over a set of named buffers.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::IpcWriteOptions;
@@ -15,9 +17,16 @@ use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::RwLock;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tonic::body::Body;
+use tonic::transport::server::Connected;
 use tonic::{Request, Response, Status, Streaming};
+use tower::ServiceExt;
 
 use crate::buffer::{Delivery, Mode};
+use crate::transport::serve_connection;
 use crate::wire::ipc::Encoder;
 use crate::wire::message::Message;
 use crate::wire::plain::{plain_schema, to_plain};
@@ -32,7 +41,8 @@ type Replies<T> = BoxStream<'static, std::result::Result<T, Status>>;
 /// Offers output buffers to [`ExchangeClient`](crate::ExchangeClient)s and to any other Flight
 /// client, which reads lane 3 of the buffer `orders` with the ticket `orders/3`.
 ///
-/// Mount [`into_server`](Self::into_server) in a tonic server, best one from
+/// It is fastest on a port of its own, with [`serve`](Self::serve). For TLS or beside other services,
+/// mount [`into_server`](Self::into_server) in a tonic server, best one from
 /// [`tuned_server`](crate::tuned_server). A server that has a Flight service of its own can instead
 /// pass `do_get` and `do_action` on to this one. Clones share the buffers.
 #[derive(Clone, Debug, Default)]
@@ -44,6 +54,30 @@ impl ExchangeService {
     /// A service with no buffers.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Answers whoever connects to `listener`, without TLS or tokens. It never returns, and dropping
+    /// it closes the connections.
+    pub async fn serve(self, listener: TcpListener) -> Infallible {
+        let mut connections = JoinSet::new();
+        loop {
+            let accepted = listener.accept().await;
+            while connections.try_join_next().is_some() {}
+            let Ok((socket, _)) = accepted.inspect_err(|e| tracing::warn!("cannot accept: {e}"))
+            else {
+                // Out of file descriptors, most likely, until some connection ends.
+                sleep(Duration::from_millis(200)).await;
+                continue;
+            };
+            let _ = socket.set_nodelay(true);
+            let ends = socket.connect_info();
+            let service = self.clone().into_server();
+            let service = service.map_request(move |mut request: http::Request<Body>| {
+                request.extensions_mut().insert(ends.clone());
+                request
+            });
+            connections.spawn(serve_connection(socket, service, std::future::pending()));
+        }
     }
 
     /// The service in the form that tonic's `add_service` takes.
@@ -92,11 +126,7 @@ pub fn action_buffer(action: &Action) -> Option<Result<String>> {
 
 /// The answer to a bare ticket. HTTP/2 flow control is the backpressure: a page leaves the buffer
 /// only when the transport asks for more.
-pub fn serve_plain(buffer: &OutputBuffer, lane: usize) -> Result<Replies<FlightData>> {
-    Ok(plain_messages(buffer, lane)?.map_ok(FlightData::from).boxed())
-}
-
-fn plain_messages(buffer: &OutputBuffer, lane: usize) -> Result<Messages> {
+pub fn serve_plain(buffer: &OutputBuffer, lane: usize) -> Result<Messages> {
     let schema = plain_schema(buffer.schema());
     let mut encoder = Encoder::new(Arc::clone(&schema), Compression::None)?;
     let reader = buffer.open(lane, Mode::Plain)?;
@@ -132,7 +162,10 @@ fn serve_numbered(reader: Reader, encoder: Encoder) -> BoxStream<'static, Result
             }
         }))
     });
-    messages.map_ok(|messages| stream::iter(messages).map(Ok)).try_flatten().boxed()
+    messages
+        .map_ok(|messages| stream::iter(messages).map(Message::aligned).map(Ok))
+        .try_flatten()
+        .boxed()
 }
 
 /// Sends the schema at once, since some clients open their next stream only when it has come.
@@ -181,7 +214,7 @@ impl FlightService for ExchangeService {
         let buffer = self.buffer(&name)?;
         let named = |error: Error| Error::new(error.kind(), format!("exchange '{name}': {error}"));
         let Some(resume) = resume else {
-            return Ok(respond(plain_messages(&buffer, lane).map_err(named)?));
+            return Ok(respond(serve_plain(&buffer, lane).map_err(named)?));
         };
         let compression = match resume.compression {
             Compression::Auto if is_from_this_host(&request) => Compression::None,

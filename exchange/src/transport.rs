@@ -1,15 +1,27 @@
-//! HTTP/2 settings for moving pages, and a connection to a peer that uses them.
+//! HTTP/2 as it suits pages: both ends of a connection.
 
+use std::convert::Infallible;
+use std::pin::pin;
 use std::time::Duration;
 
 use arrow_flight::flight_service_client::FlightServiceClient;
+use bytes::Bytes;
+use futures::TryFutureExt;
+use hyper::body::Incoming;
+use hyper::server::conn::http2;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::Handle;
+use tonic::body::Body;
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::transport::{Channel, Endpoint, Server};
 use tonic::{Request, Status};
 use tower::layer::util::{Identity, Stack};
+use tower::{BoxError, Service, ServiceExt};
 
 use crate::wire::receive::Download;
+use crate::wire::send::{SMALL_PIECE_BYTES, take_over};
 use crate::{DirectPages, Error, Result};
 
 /// The largest gRPC message that is accepted, and so the largest row that can cross the network.
@@ -20,19 +32,60 @@ const FRAME_BYTES: u32 = 4 << 20;
 const STREAM_WINDOW_BYTES: u32 = 16 << 20;
 /// The most that HTTP/2 allows, so that streams which are not being read cannot starve the others.
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
+/// A LIMIT resets a stream per lane at once, which h2 would take for an attack.
+const RESET_STREAMS: usize = 4 * crate::MAX_LANES;
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(6);
 
-/// A tonic server whose frames and windows suit pages, and which sends them without a copy.
+/// A tonic server whose frames and windows suit pages. It copies columns under 128 KiB once, which
+/// [`ExchangeService::serve`](crate::ExchangeService::serve) does not.
 pub fn tuned_server() -> Server<Stack<DirectPages, Identity>> {
     Server::builder()
         .max_frame_size(FRAME_BYTES)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        // A LIMIT resets a stream per lane at once, which h2 would take for an attack.
-        .http2_max_pending_accept_reset_streams(Some(4 * crate::MAX_LANES))
+        .http2_max_pending_accept_reset_streams(Some(RESET_STREAMS))
         .tcp_nodelay(true)
         .layer(DirectPages::default())
+}
+
+/// Serves gRPC on `socket` until the peer hangs up, or `closing` has come and its calls have ended.
+///
+/// This is hyper, as under tonic's server. That one takes a body only in contiguous pieces and makes
+/// a frame of each, whereas here all the columns of a page make one frame, with no copy.
+pub async fn serve_connection<S, B>(
+    socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    service: S,
+    closing: impl Future<Output = ()>,
+) where
+    S: Service<http::Request<Body>, Response = http::Response<B>, Error = Infallible>,
+    S: Clone + Send + 'static,
+    S::Future: Send,
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    let service = service_fn(move |request: http::Request<Incoming>| {
+        let response = service.clone().oneshot(request.map(Body::new));
+        response.map_ok(|response| take_over(response.map(Body::new), SMALL_PIECE_BYTES))
+    });
+    let connection = http2::Builder::new(TokioExecutor::new())
+        .max_frame_size(FRAME_BYTES)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_concurrent_streams(None)
+        .max_pending_accept_reset_streams(RESET_STREAMS)
+        .max_local_error_reset_streams(None)
+        .serve_connection(TokioIo::new(socket), service);
+    let mut connection = pin!(connection);
+    let outcome = tokio::select! {
+        outcome = &mut connection => outcome,
+        () = closing => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    if let Err(error) = outcome {
+        tracing::debug!(%error, "a connection broke");
+    }
 }
 
 /// Gives `endpoint` frames and windows that suit pages, and pings that notice a stalled connection.

@@ -13,7 +13,7 @@ use arrow_flight::{
     Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo,
     HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
 };
-use flightx_exchange::{Distribution, ExchangeService, OutputBuffer, tuned_server};
+use flightx_exchange::{Distribution, ExchangeService, OutputBuffer};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::watch;
@@ -32,14 +32,14 @@ pub async fn serve() -> Result<()> {
     let inputs = PAGES.iter().map(|(shape, rows)| Input::new(*shape, *rows));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
     let (choose, chosen) = watch::channel(Arc::default());
-    let bind = || Result::Ok(TcpIncoming::bind("127.0.0.1:0".parse()?)?.with_nodelay(Some(true)));
-    let (ours, default, raw) = (bind()?, bind()?, TcpListener::bind("127.0.0.1:0")?);
+    let ours = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let default = TcpIncoming::bind("127.0.0.1:0".parse()?)?;
+    let (default, raw) = (default.with_nodelay(Some(true)), TcpListener::bind("127.0.0.1:0")?);
     let addresses = [ours.local_addr()?, default.local_addr()?, raw.local_addr()?];
     println!("{}", serde_json::to_string(&addresses)?);
 
     let exchange = ExchangeService::new();
-    let service = exchange.clone().into_server();
-    tokio::spawn(tuned_server().add_service(service).serve_with_incoming(ours));
+    tokio::spawn(exchange.clone().serve(ours));
     let service = FlightServiceServer::new(AsItComes(chosen.clone()));
     tokio::spawn(Server::builder().add_service(service).serve_with_incoming(default));
     std::thread::spawn(move || serve_raw(&raw, &chosen));

@@ -8,7 +8,7 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 
 use super::state::Admission;
 use super::{Shared, take_lanes};
-use crate::kernel::{Partitioner, compact, logical_bytes, retained_bytes};
+use crate::kernel::{Partitioner, compact_if, retained_bytes};
 use crate::{Error, Result};
 
 /// A batch of this many rows is worth a page of its own, however narrow it is.
@@ -108,13 +108,11 @@ impl Writer {
         if self.shared.distribution.splitting_keys().is_some() || rows == 0 || rows > page_rows {
             return Ok(None);
         }
-        let bytes = logical_bytes(batch);
         // Padding must not make a copy of a batch that was cut to the page size.
         let largest = page_bytes + page_bytes / 64;
-        if bytes > largest || (bytes < page_bytes / 4 && rows < WHOLE_PAGE_ROWS) {
-            return Ok(None);
-        }
-        Ok(Some(compact(batch)?).filter(|page| retained_bytes(page) <= largest))
+        let smallest = if rows < WHOLE_PAGE_ROWS { page_bytes / 4 } else { 0 };
+        let page = compact_if(batch, |bytes| (smallest..=largest).contains(&bytes))?;
+        Ok(page.filter(|page| retained_bytes(page) <= largest))
     }
 
     async fn write_page(&self, page: RecordBatch) -> Result<Flow> {

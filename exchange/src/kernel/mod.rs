@@ -23,12 +23,15 @@ mod rows;
 mod size;
 #[cfg(test)]
 mod tests;
+mod text;
 mod views;
 mod walk;
 
 pub use hash::{Level, hash_rows};
 pub use partitioner::Partitioner;
+pub(crate) use size::compact_if;
 pub use size::{compact, logical_bytes, retained_bytes};
+pub(crate) use text::read_text;
 
 const _: () = assert!(
     cfg!(target_endian = "little"),

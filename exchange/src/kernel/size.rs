@@ -32,14 +32,29 @@ pub fn logical_bytes(batch: &RecordBatch) -> usize {
 /// The same rows, keeping alive little more than they use. A batch or a column that wastes less than
 /// a quarter keeps its arrays, so nothing is copied unless that makes it smaller.
 pub fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+    Ok(compact_if(batch, |_| true)?.unwrap_or_else(|| batch.clone()))
+}
+
+/// As [`compact`], but `None` unless the bytes that the rows take are `wanted`. Of a batch that
+/// evidently wastes little, no row is read, and all its bytes count as taken.
+pub(crate) fn compact_if(
+    batch: &RecordBatch,
+    wanted: impl Fn(usize) -> bool,
+) -> Result<Option<RecordBatch>, ArrowError> {
+    let cost = Footprint::of(batch.columns()).cost();
+    if is_tight(cost, batch.columns().iter().map(least_bytes).sum()) && wanted(cost) {
+        return Ok(Some(batch.clone()));
+    }
     let mut keys = Renumbering::default();
     let fit = |column: &ArrayRef| Fit::of(column, &mut keys);
     let fits: Vec<Fit> = batch.columns().iter().map(fit).collect();
     let padding = fits.iter().map(|fit| fit.needs.len()).sum::<usize>() * PADDING_BYTES_PER_SLOT;
-    let cost = Footprint::of(batch.columns()).cost();
     let needed = fits.iter().map(|fit| fit.bytes).sum();
+    if !wanted(needed) {
+        return Ok(None);
+    }
     if is_tight(cost.saturating_sub(padding), needed) {
-        return Ok(batch.clone());
+        return Ok(Some(batch.clone()));
     }
     // Judged alone, a column answers for all of an allocation that it shares: kept, it would pin it.
     let columns = batch.columns().iter().zip(fits).map(|(column, fit)| {
@@ -52,7 +67,17 @@ pub fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
     let options = RecordBatchOptions::new()
         .with_row_count(Some(batch.num_rows()))
         .with_match_field_names(false);
-    RecordBatch::try_new_with_options(batch.schema(), columns.collect(), &options)
+    RecordBatch::try_new_with_options(batch.schema(), columns.collect(), &options).map(Some)
+}
+
+/// What a column's rows take whatever they hold.
+fn least_bytes(column: &ArrayRef) -> usize {
+    column.len()
+        * match Column::of(column).layout {
+            Layout::Fixed(_, width) => width,
+            Layout::Views(_) => size_of::<u128>(),
+            _ => 0,
+        }
 }
 
 /// An empty page for one column, measured for all its rows.

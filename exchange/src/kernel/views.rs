@@ -11,7 +11,7 @@ use super::copy::Tail;
 use super::rows::Rows;
 
 /// A string up to this long lies in its view.
-const INLINE_BYTES: u32 = 12;
+pub(super) const INLINE_BYTES: u32 = 12;
 
 /// From this length on, looking for an earlier copy of a string costs little beside copying it.
 const LARGE_BYTES: u32 = 64;

@@ -8,18 +8,19 @@ use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, SchemaRef};
+use arrow::ipc::reader::RecordBatchDecoder;
 use arrow::ipc::writer::{IpcWriteOptions, StreamEncoder};
 use arrow::ipc::{self, CompressionType, MessageHeader, reader};
 use arrow_flight::{FlightData, SchemaAsIpc};
 use bytes::Bytes;
 
+use super::Compression;
 use super::message::{ALIGNMENT, Message};
-use super::{Compression, text};
 use crate::error::panic_text;
-use crate::kernel::logical_bytes;
+use crate::kernel::{logical_bytes, read_text};
 use crate::{Error, MAX_MESSAGE_BYTES, Result};
 
 /// After a page that LZ4 did not shrink by a fifth, `auto` sends this many pages as they are.
@@ -149,7 +150,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// For the messages of an [`Assembler`](super::message::Assembler).
+    /// For the messages of an [`Assembler`](super::assembler::Assembler).
     pub(crate) fn after(schema: SchemaRef) -> Self {
         Self { schema: Some(schema), dictionaries: HashMap::new(), in_place: true }
     }
@@ -195,11 +196,19 @@ impl Decoder {
         let rows = message.header_as_record_batch().ok_or_else(missing)?;
         check_claims(rows, &body)?;
         let known = &self.dictionaries;
-        let read = |schema| reader::read_record_batch(&body, rows, schema, known, None, &version);
-        Ok(Decoded::Batch(match text::as_binary(&schema) {
-            Some(binary) => text::restore(&read(binary)?, schema)?,
-            None => read(schema)?,
-        }))
+        let decoder = || RecordBatchDecoder::try_new(&body, rows, schema.clone(), known, &version);
+        let is_text = |column: &usize| schema.field(*column).data_type() == &DataType::Utf8View;
+        let (text, others): (Vec<_>, Vec<_>) = (0..schema.fields().len()).partition(is_text);
+        if text.is_empty() {
+            return Ok(Decoded::Batch(decoder()?.read_record_batch()?));
+        }
+        let (_, mut columns, count) =
+            decoder()?.with_projection(Some(&others)).read_record_batch()?.into_parts();
+        for (&index, column) in text.iter().zip(read_text(decoder()?, &text)?) {
+            columns.insert(index, column);
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(count));
+        Ok(Decoded::Batch(RecordBatch::try_new_with_options(schema, columns, &options)?))
     }
 }
 
@@ -228,7 +237,7 @@ fn check_claims(header: ipc::RecordBatch<'_>, body: &[u8]) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::{Int64Array, StringArray};
+    use arrow::array::{Int64Array, StringArray, StringViewArray};
     use rand::rngs::StdRng;
     use rand::{RngExt, SeedableRng};
 
@@ -237,7 +246,9 @@ mod tests {
     fn page() -> RecordBatch {
         let numbers: ArrayRef = Arc::new(Int64Array::from(vec![7; 500]));
         let texts = StringArray::from_iter((0..500).map(|i| (i % 3 > 0).then_some("some text")));
-        RecordBatch::try_from_iter([("n", numbers), ("t", Arc::new(texts))]).unwrap()
+        let view = |i: usize| (!i.is_multiple_of(3)).then(|| "ab".repeat(i % 11));
+        let views = Arc::new(StringViewArray::from_iter((0..500).map(view)));
+        RecordBatch::try_from_iter([("n", numbers), ("v", views), ("t", Arc::new(texts))]).unwrap()
     }
 
     fn encode(encoder: &mut Encoder, page: &RecordBatch) -> FlightData {

@@ -1,11 +1,14 @@
 //! What goes over the wire: tickets, actions, page markers and Arrow IPC messages.
 
+mod assembler;
+mod framer;
 pub(crate) mod ipc;
 pub(crate) mod message;
 pub(crate) mod plain;
 pub(crate) mod receive;
 pub(crate) mod send;
-mod text;
+#[cfg(test)]
+mod tests;
 pub(crate) mod ticket;
 
 use std::fmt;

@@ -14,7 +14,7 @@ use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 use tower::ServiceExt;
 
-use super::message::Assembler;
+use super::assembler::Assembler;
 
 const DO_GET: &str = "/arrow.flight.protocol.FlightService/DoGet";
 

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use arrow_flight::error::FlightError;
 use flightx_exchange::{
-    Distribution, Error, ErrorKind, ExchangeClient, ExchangeService, LaneState, OutputBuffer,
-    Source,
+    Distribution, Error, ErrorKind, ExchangeClient, LaneState, OutputBuffer, Source, tuned_server,
 };
 use futures::StreamExt;
 use rand::rngs::StdRng;
@@ -126,16 +125,20 @@ async fn a_cancellation_crosses_as_aborted_and_keeps_its_kind() {
 }
 
 #[tokio::test]
-async fn large_and_small_pages_cross_alike_with_and_without_the_tuned_server() {
-    let untuned = |buffer: &OutputBuffer| {
-        let service = ExchangeService::new();
-        service.publish("x", buffer.clone()).unwrap();
-        let socket = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
-        let address = socket.local_addr().unwrap();
-        tokio::spawn(Server::builder().serve_with_incoming(service.into_server(), socket));
-        address
+async fn large_and_small_pages_cross_alike_in_every_server() {
+    let tuned = |buffer: &OutputBuffer| {
+        serve_with(buffer, |service, listener| {
+            let sockets = TcpIncoming::from(listener);
+            tokio::spawn(tuned_server().serve_with_incoming(service.into_server(), sockets));
+        })
     };
-    for serve in [serve as fn(&_) -> _, untuned] {
+    let untuned = |buffer: &OutputBuffer| {
+        serve_with(buffer, |service, listener| {
+            let sockets = TcpIncoming::from(listener);
+            tokio::spawn(Server::builder().serve_with_incoming(service.into_server(), sockets));
+        })
+    };
+    for serve in [serve as fn(&_) -> _, tuned, untuned] {
         let both = Distribution::Broadcast { lanes: 2 };
         let buffer = OutputBuffer::builder(numbers(0..0).schema(), both).build().unwrap();
         let (address, mut writer) = (serve(&buffer), buffer.writer().unwrap());

@@ -12,14 +12,12 @@ use arrow::datatypes::Int64Type;
 use arrow_flight::{FlightClient, Ticket};
 use flightx_exchange::{
     BufferBuilder, Connection, Distribution, ExchangeService, MemoryPool, OutputBuffer, Result,
-    tuned_server,
 };
 use futures::{Stream, TryStreamExt};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinHandle;
 use tonic::transport::Channel;
-use tonic::transport::server::TcpIncoming;
 
 pub fn numbers(range: Range<i64>) -> RecordBatch {
     let values: ArrayRef = Arc::new(Int64Array::from_iter_values(range));
@@ -76,12 +74,19 @@ pub fn assert_every_row_once(mut found: Vec<i64>, rows: i64) {
 
 /// Publishes `buffer` as `x` on a port of its own.
 pub fn serve(buffer: &OutputBuffer) -> SocketAddr {
+    serve_with(buffer, |service, listener| drop(tokio::spawn(service.serve(listener))))
+}
+
+pub fn serve_with(
+    buffer: &OutputBuffer,
+    start: impl FnOnce(ExchangeService, TcpListener),
+) -> SocketAddr {
     let service = ExchangeService::new();
     service.publish("x", buffer.clone()).unwrap();
-    let socket = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let address = socket.local_addr().unwrap();
-    let socket = socket.with_nodelay(Some(true));
-    tokio::spawn(tuned_server().add_service(service.into_server()).serve_with_incoming(socket));
+    start(service, socket.listen(128).unwrap());
     address
 }
 

@@ -11,10 +11,9 @@ use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::encode::FlightDataEncoderBuilder;
 use arrow_flight::{FlightData, SchemaAsIpc};
 use flightx_exchange::OutputBuffer;
-use flightx_exchange::internal::{plain_schema, serve_plain};
+use flightx_exchange::internal::{Message, Messages, plain_schema, serve_plain};
 use flightx_planner::explain::Report;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Status;
@@ -24,8 +23,6 @@ use super::queries::Query;
 use super::{Coordinator, Named};
 use crate::statement::{Explain, Format};
 use crate::{Error, Result};
-
-type Messages = BoxStream<'static, Result<FlightData, Status>>;
 
 pub(crate) enum Answer {
     Nothing,
@@ -115,16 +112,16 @@ impl Answer {
             Self::Plan(text) => plan(text),
             Self::Query(deferred) => deferred.start(coordinator),
         };
-        stream::iter([Ok(first)]).chain(rows).boxed()
+        stream::iter([Ok(first.into())]).chain(rows).boxed()
     }
 }
 
 fn encoded(batch: Result<RecordBatch, arrow::error::ArrowError>) -> Messages {
     let messages = FlightDataEncoderBuilder::new().build(stream::iter([batch.map_err(Into::into)]));
-    let is_rows = |(index, message): (usize, Result<FlightData, _>)| async move {
+    let is_rows = |(index, message): (usize, Result<Message, _>)| async move {
         (index > 0 || message.is_err()).then_some(message)
     };
-    messages.map_err(Status::from).enumerate().filter_map(is_rows).boxed()
+    messages.map_ok(Message::from).map_err(Status::from).enumerate().filter_map(is_rows).boxed()
 }
 
 fn one_value(schema: SchemaRef, column: ArrayRef) -> Messages {

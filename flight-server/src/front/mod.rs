@@ -19,7 +19,7 @@ use arrow_flight::{
     Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo,
     HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
 };
-use flightx_exchange::internal::{action_buffer, ticket_buffer};
+use flightx_exchange::internal::{action_buffer, respond, ticket_buffer};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use tokio::sync::mpsc;
@@ -141,7 +141,7 @@ impl Front {
         let ticket = &request.get_ref().ticket;
         if results::is_ticket(ticket) {
             let sql = self.for_client(&request)?;
-            return Ok(Response::new(sql.results.take(ticket)?.into_messages(&sql.coordinator)));
+            return Ok(respond(sql.results.take(ticket)?.into_messages(&sql.coordinator)));
         }
         let name = ticket_buffer(ticket)?;
         if name.starts_with(INTERNAL) {

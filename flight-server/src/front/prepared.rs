@@ -164,14 +164,11 @@ pub(super) async fn parameters(mut messages: Replies<FlightData>) -> Result<Vec<
 mod tests {
     use std::sync::Arc;
 
-    use tonic::transport::server::TcpConnectInfo;
-
     use super::*;
 
     #[test]
     fn there_is_room_for_ten_thousand_statements_of_open_connections() {
-        let addresses = TcpConnectInfo { local_addr: None, remote_addr: None };
-        let peer = Arc::new(Peer { addresses, session: Default::default() });
+        let peer = Arc::new(Peer::default());
         let (statements, connection) = (Statements::default(), Arc::downgrade(&peer));
         let create = || statements.create("SELECT 1".to_owned(), connection.clone());
         let handles: Vec<_> = (0..10_000).map(|_| create().unwrap()).collect();

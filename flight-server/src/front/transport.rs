@@ -1,20 +1,18 @@
 //! From sockets to calls: each call learns its connection and its rights before its body is read.
 
-use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
 use arrow_flight::flight_service_server::FlightServiceServer;
 use bytes::Bytes;
-use flightx_exchange::{MAX_MESSAGE_BYTES, tuned_server};
-use futures::StreamExt;
+use flightx_exchange::MAX_MESSAGE_BYTES;
+use flightx_exchange::internal::serve_connection;
 use http_body::Frame;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::task::TaskTracker;
 use tonic::body::Body;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::server::{Connected, TcpConnectInfo};
+use tonic::transport::server::TcpConnectInfo;
 use tonic::{Request, Status};
 use tower::ServiceExt;
 
@@ -25,26 +23,34 @@ use crate::node::listener::{Accepted, Port};
 use crate::security::{Gate, offered_token};
 
 /// One client's connection, for as long as it is open.
+#[derive(Default)]
 pub(super) struct Peer {
-    pub addresses: TcpConnectInfo,
     /// The SQL session of calls that bring no cookie, and the cookie that would name it.
     pub session: OnceLock<(String, Arc<Session>)>,
 }
 
 /// Serves Flight on `port`, until the coordinator has closed or the process's threads stop.
 pub(crate) async fn serve(port: Port, node: Arc<Node>, coordinator: Option<Arc<Coordinator>>) {
-    let (gate, connections) = (node.gate.clone(), port.open(node.resources.tls.acceptor("h2")));
+    let (gate, mut connections) = (node.gate.clone(), port.open(node.resources.tls.acceptor("h2")));
     let closing = coordinator.as_ref().map(|it| it.closing.clone()).unwrap_or_default();
     let service = FlightServiceServer::new(Front::new(node, coordinator))
         .max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let service = InterceptedService::new(service, move |request| admit(&gate, request))
-        .map_request(|request: http::Request<Body>| request.map(Unforgiving));
-    let sockets = ReceiverStream::new(connections).map(|accepted| io::Result::Ok(Socket(accepted)));
-    let served =
-        tuned_server().serve_with_incoming_shutdown(service, sockets, closing.cancelled_owned());
-    if let Err(error) = served.await {
-        tracing::error!("the Flight service stopped: {error}");
+    let service = InterceptedService::new(service, move |request| admit(&gate, request));
+    let open = TaskTracker::new();
+    while let Some(Some(accepted)) = closing.run_until_cancelled(connections.recv()).await {
+        let Accepted { stream, local, remote } = accepted;
+        let addresses = TcpConnectInfo { local_addr: Some(local), remote_addr: Some(remote) };
+        let peer = Arc::new(Peer::default());
+        let service = service.clone().map_request(move |mut request: http::Request<Body>| {
+            request.extensions_mut().insert(addresses.clone());
+            request.extensions_mut().insert(Arc::clone(&peer));
+            request.map(Unforgiving)
+        });
+        open.spawn(serve_connection(stream, service, closing.clone().cancelled_owned()));
     }
+    drop(connections);
+    open.close();
+    open.wait().await;
 }
 
 fn admit(gate: &Gate, mut request: Request<()>) -> Result<Request<()>, Status> {
@@ -57,11 +63,7 @@ fn admit(gate: &Gate, mut request: Request<()>) -> Result<Request<()>, Status> {
             "{fault}: clients give FLIGHTX_TOKEN, and workers FLIGHTX_CLUSTER_TOKEN"
         )));
     }
-    let extensions = request.extensions_mut();
-    if let Some(addresses) = extensions.get::<Arc<Peer>>().map(|peer| peer.addresses.clone()) {
-        extensions.insert(addresses);
-    }
-    extensions.insert(rights);
+    request.extensions_mut().insert(rights);
     Ok(request)
 }
 
@@ -82,57 +84,5 @@ impl http_body::Body for Unforgiving {
 
     fn is_end_stream(&self) -> bool {
         self.0.is_end_stream()
-    }
-}
-
-struct Socket(Accepted);
-
-impl Connected for Socket {
-    type ConnectInfo = Arc<Peer>;
-
-    fn connect_info(&self) -> Arc<Peer> {
-        let addresses =
-            TcpConnectInfo { local_addr: Some(self.0.local), remote_addr: Some(self.0.remote) };
-        Arc::new(Peer { addresses, session: OnceLock::new() })
-    }
-}
-
-impl AsyncRead for Socket {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0.stream).poll_read(cx, buffer)
-    }
-}
-
-impl AsyncWrite for Socket {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0.stream).poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0.stream).poll_write_vectored(cx, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.0.stream.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0.stream).poll_shutdown(cx)
     }
 }
