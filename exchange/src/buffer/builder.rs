@@ -72,7 +72,8 @@ impl BufferBuilder {
     }
 
     /// Makes this a local exchange, for rows that a remote exchange has already split by the same
-    /// key. It uses other bits of the hash, so its lanes fill evenly all the same.
+    /// key. It uses other bits of the hash, so its lanes fill evenly all the same. Its writers
+    /// hold fewer rows back, and let other tasks run after each batch that finishes a page.
     pub fn local(mut self) -> Self {
         self.level = Level::Local;
         self
@@ -115,6 +116,7 @@ impl BufferBuilder {
             distribution: self.distribution,
             level: self.level,
             page_bytes,
+            largest_page_bytes: self.page_bytes,
             page_rows: self.page_rows,
             stages: (0..self.writers).map(|_| Mutex::new(None)).collect(),
             state: Mutex::new(state),

@@ -103,7 +103,9 @@ struct Shared {
     schema: SchemaRef,
     distribution: Distribution,
     level: Level,
+    /// The most that a half-built page may take.
     page_bytes: usize,
+    largest_page_bytes: usize,
     page_rows: usize,
     /// Each writer's half-built pages, from its start to its end.
     stages: Vec<Mutex<Option<Partitioner>>>,

@@ -8,11 +8,13 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 
 use super::state::Admission;
 use super::{Shared, take_lanes};
-use crate::kernel::{Partitioner, compact_if, retained_bytes};
+use crate::kernel::{Level, Partitioner, compact_if, retained_bytes};
 use crate::{Error, Result};
 
 /// A batch of this many rows is worth a page of its own, however narrow it is.
 const WHOLE_PAGE_ROWS: usize = 4096;
+/// A local exchange gains nothing from holding back this much of a lane's rows, to add more.
+const AMPLE_LOCAL_BYTES: usize = 256 << 10;
 
 /// Whether a writer should go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +35,8 @@ pub struct Writer {
     index: usize,
     /// Set while a batch is partly written.
     midway: bool,
+    /// Whether the batch in hand has finished a page.
+    made_page: bool,
     finished: bool,
 }
 
@@ -41,8 +45,12 @@ impl Writer {
         let keys = shared.distribution.splitting_keys().unwrap_or_default().to_vec();
         let lanes = shared.distribution.half_built_pages();
         let (schema, level) = (Arc::clone(&shared.schema), shared.level);
-        let partitioner =
+        let mut partitioner =
             Partitioner::new(schema, keys, lanes, level, shared.page_bytes, shared.page_rows)?;
+        if level == Level::Local && lanes > 1 {
+            let least = AMPLE_LOCAL_BYTES.min(shared.page_bytes / 2);
+            partitioner.pass_alone(least..=shared.largest_page_bytes);
+        }
         let index = shared.with(|state, _| state.start_writer())?;
         let mut stage = shared.stages[index].lock();
         let partitioner = stage.insert(partitioner);
@@ -51,7 +59,7 @@ impl Writer {
             left.into_iter().for_each(|lane| partitioner.close(lane));
         }
         drop(stage);
-        Ok(Self { shared, index, midway: false, finished: false })
+        Ok(Self { shared, index, midway: false, made_page: false, finished: false })
     }
 
     /// Adds the rows of `batch`, waiting while the buffer is full.
@@ -70,6 +78,9 @@ impl Writer {
             None => self.write_rows(batch).await?,
         };
         self.midway = false;
+        if std::mem::take(&mut self.made_page) && self.shared.level == Level::Local {
+            give_way().await;
+        }
         Ok(flow)
     }
 
@@ -115,7 +126,7 @@ impl Writer {
         Ok(page.filter(|page| retained_bytes(page) <= largest))
     }
 
-    async fn write_page(&self, page: RecordBatch) -> Result<Flow> {
+    async fn write_page(&mut self, page: RecordBatch) -> Result<Flow> {
         let Some(room) = self.admit(1).await? else { return Ok(Flow::Unwanted) };
         self.staged(room, |stage, out| {
             take_lanes(stage, 0..1, out)?;
@@ -124,7 +135,7 @@ impl Writer {
         })
     }
 
-    async fn write_rows(&self, batch: RecordBatch) -> Result<Flow> {
+    async fn write_rows(&mut self, batch: RecordBatch) -> Result<Flow> {
         let mut batch = Some(batch);
         let pages = self.shared.distribution.half_built_pages();
         while let Some(room) = self.admit(pages).await? {
@@ -157,16 +168,32 @@ impl Writer {
     }
 
     fn staged<T>(
-        &self,
+        &mut self,
         granted_bytes: usize,
         change: impl FnOnce(&mut Partitioner, &mut Vec<(usize, RecordBatch)>) -> Result<T>,
     ) -> Result<T> {
         let mut stage = self.shared.stages[self.index].lock();
         let partitioner = stage.as_mut().expect("a writer's stage lives as long as the writer");
-        let outcome = self.shared.restage(partitioner, granted_bytes, change);
+        let outcome = self.shared.restage(partitioner, granted_bytes, |stage, out| {
+            change(stage, out).inspect(|_| self.made_page |= !out.is_empty())
+        });
         drop(stage);
         outcome.inspect_err(|error| self.shared.fail(error.clone()))
     }
+}
+
+/// Lets the readers that share this thread take their pages while those are in its cache. Unlike
+/// tokio's `yield_now` it wakes the task at once, so the writer is never seen as waiting for room.
+async fn give_way() {
+    let mut has_yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 impl Drop for Writer {

@@ -1,6 +1,6 @@
 //! Cuts batches into one page per lane, a bounded number of bytes at a time.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
@@ -33,6 +33,7 @@ pub struct Partitioner {
     keys: Vec<usize>,
     level: Level,
     page_bytes: usize,
+    alone_bytes: Option<RangeInclusive<usize>>,
     pub(super) isa: Isa,
     planner: Planner,
     /// `None` once the lane is closed.
@@ -88,6 +89,7 @@ impl Partitioner {
             keys,
             level,
             page_bytes,
+            alone_bytes: None,
             isa: Isa::best(),
             lanes: (0..lanes).map(|_| Some(Draft::default())).collect(),
             held_bytes: 0,
@@ -95,6 +97,12 @@ impl Partitioner {
             lane_of_row: Vec::new(),
             groups: Groups::default(),
         })
+    }
+
+    /// Where a lane's rows of one batch take `bytes`, they make a page by themselves, even one above
+    /// `page_bytes`. It is sized exactly and never half-built, and its reader finds it in the cache.
+    pub(crate) fn pass_alone(&mut self, bytes: RangeInclusive<usize>) {
+        self.alone_bytes = Some(bytes);
     }
 
     /// Hashes `batch` and takes it in hand, copying nothing yet. The previous batch must be done.
@@ -206,13 +214,15 @@ impl Partitioner {
         jobs: &mut Vec<Job<R>>,
     ) -> Result<(), ArrowError> {
         self.planner.notice(columns);
+        let (least, most) = self.alone_bytes.clone().map_or((1, 0), RangeInclusive::into_inner);
         while let Some(range) = self.groups.ranges.get_mut(*lane) {
             let Some(draft) = self.lanes[*lane].as_mut().filter(|_| range.start < range.end) else {
                 *lane += 1;
                 continue;
             };
             let (rows, held_bytes) = (rows_of(range.clone()), draft.page.held_bytes());
-            let Some(step) = self.planner.step(draft, columns, rows, growth.allowance())? else {
+            let (alone, allowance) = (least..=most.min(growth.limit_bytes), growth.allowance());
+            let Some(step) = self.planner.step(draft, columns, rows, alone, allowance)? else {
                 break;
             };
             growth.bytes += step.growth_bytes;
@@ -290,7 +300,7 @@ struct Growth {
 }
 
 impl Growth {
-    /// The first step is never refused: it adds at most a page, or else the one row that must pass.
+    /// The first step is never refused: it adds at most the limit, or else the one row that must pass.
     fn allowance(&self) -> usize {
         match self.bytes {
             0 => usize::MAX,

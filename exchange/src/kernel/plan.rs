@@ -3,6 +3,8 @@
 //! A lane's first page starts at exactly the size of its first rows and grows fourfold, so a tiny query
 //! allocates little. Later pages start at twice what the last one used, so a busy lane never grows one.
 
+use std::ops::RangeInclusive;
+
 use arrow::datatypes::Schema;
 use arrow::error::ArrowError;
 
@@ -104,19 +106,25 @@ impl Planner {
     }
 
     /// Makes room for the first of `rows`, as many as fit. Changes nothing and returns `None` if the page
-    /// would have to grow by more than `allowance_bytes`.
+    /// would have to grow by more than `allowance_bytes`. Rows that take `alone_bytes` and begin a page
+    /// also end it.
     pub fn step(
         &mut self,
         draft: &mut Draft,
         columns: &[Column],
         rows: impl Rows,
+        alone_bytes: RangeInclusive<usize>,
         allowance_bytes: usize,
     ) -> Result<Option<Step>, ArrowError> {
         draft.page.open(self.needs.len());
         let page = &draft.page;
         let rows = rows.slice(0..rows.len().min(self.max_rows - page.rows));
-        let fills_rows = page.rows + rows.len() == self.max_rows;
-        let (count, capacity) = if !fills_rows && self.has_room(draft, columns, rows) {
+        let alone = page.rows == 0 && self.take_about(page, columns, rows, alone_bytes);
+        let last = alone || page.rows + rows.len() == self.max_rows;
+        let (count, capacity) = if alone {
+            self.capacities.copy_from_slice(&self.needs);
+            (rows.len(), Some(self.needed_bytes()))
+        } else if !last && self.has_room(draft, columns, rows) {
             (rows.len(), None)
         } else {
             self.fit(draft, columns, rows)?
@@ -131,8 +139,8 @@ impl Planner {
             self.resize(draft, columns);
         }
         draft.page.rows += count;
-        let oversized = bytes > self.budget_bytes;
-        let ended = (count < rows.len() || fills_rows || oversized).then(|| {
+        let oversized = bytes > self.budget_bytes && !alone;
+        let ended = (count < rows.len() || last || oversized).then(|| {
             if !oversized {
                 self.model.copy_from_slice(&self.needs);
                 self.model_rows = draft.page.rows;
@@ -140,6 +148,23 @@ impl Planner {
             draft.turn_after(total_bytes(self.needs.iter().copied()))
         });
         Ok(Some(Step { rows: count, ended, growth_bytes }))
+    }
+
+    /// Whether `rows` take that many bytes in an empty page. If so, `needs` is measured for them.
+    fn take_about(
+        &mut self,
+        page: &Page,
+        columns: &[Column],
+        rows: impl Rows,
+        bytes: RangeInclusive<usize>,
+    ) -> bool {
+        // Measuring a whole batch before each of many small pages would be quadratic.
+        let model_bytes = total_bytes(self.model.iter().copied());
+        let guess = model_bytes.saturating_mul(rows.len()).checked_div(self.model_rows);
+        !bytes.is_empty()
+            && guess.is_none_or(|guess| bytes.contains(&guess))
+            && self.measure(page, columns, rows)
+            && bytes.contains(&charge(self.needed_bytes(), rows.len()))
     }
 
     /// The usual case, decided without a look at the even columns.

@@ -27,6 +27,24 @@ async fn a_writer_suspends_at_the_limit_and_resumes_when_a_page_is_taken() {
     assert!(buffer.stats().peak_bytes <= (64 + 8) << 10);
 }
 
+#[tokio::test]
+async fn a_local_writer_lets_the_readers_on_its_thread_keep_up() {
+    let batch = numbers(0..1 << 17);
+    let buffer = OutputBuffer::builder(batch.schema(), hash(2)).local().build().unwrap();
+    let mut writer = buffer.writer().unwrap();
+    let write = async {
+        for _ in 0..8 {
+            writer.write(batch.clone()).await.unwrap();
+        }
+        writer.finish().unwrap();
+    };
+    let lanes = join_all((0..2).map(|lane| drain(buffer.reader(lane).unwrap())));
+    let ((), lanes) = soon(futures::future::join(write, lanes)).await;
+    assert_eq!(lanes.into_iter().map(|rows| rows.unwrap().len()).sum::<usize>(), 8 << 17);
+    let stats = buffer.stats();
+    assert!(stats.peak_bytes as u64 <= stats.bytes_in / 2, "{stats:?}");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn every_distribution_keeps_its_bound_and_its_rows() {
     let distributions = [

@@ -31,6 +31,11 @@ fn check_random_run(seed: u64, types: &[DataType]) {
         Partitioner::new(schema.clone(), keys.clone(), lanes, level, page_bytes, page_rows)
             .unwrap();
     partitioner.isa = *Isa::supported().collect::<Vec<_>>().choose(rng).unwrap();
+    let mut largest_bytes = page_bytes;
+    if rng.random_bool(0.3) {
+        largest_bytes *= 2;
+        partitioner.pass_alone(page_bytes / 2..=largest_bytes);
+    }
 
     let mut expected = vec![Vec::new(); lanes];
     let mut found = vec![Vec::new(); lanes];
@@ -39,7 +44,7 @@ fn check_random_run(seed: u64, types: &[DataType]) {
         let (rows, bytes) = (page.num_rows(), retained_bytes(page));
         assert_eq!(page.schema(), schema, "{story}");
         assert!((1..=page_rows).contains(&rows), "{story}");
-        assert!(bytes <= page_bytes || rows == 1, "{bytes} bytes, {story}");
+        assert!(bytes <= largest_bytes || rows == 1, "{bytes} bytes, {story}");
         found.extend(rows_as_text(page));
     };
     let take = |partitioner: &mut Partitioner, found: &mut [Vec<String>], lane| {
@@ -67,8 +72,10 @@ fn check_random_run(seed: u64, types: &[DataType]) {
             let (before, mut full) = (partitioner.held_bytes(), Vec::new());
             let done = partitioner.fill(room, &mut full).unwrap();
             let sizes = full.iter().map(|(_, page)| retained_bytes(page));
-            let after = partitioner.held_bytes() + sizes.clone().sum::<usize>();
-            let bound = sizes.fold(room.max(page_bytes), usize::max);
+            let after = partitioner.held_bytes() + sizes.sum::<usize>();
+            let single_rows = full.iter().filter(|(_, page)| page.num_rows() == 1);
+            let single_rows = single_rows.map(|(_, page)| retained_bytes(page));
+            let bound = single_rows.fold(room.max(page_bytes), usize::max);
             assert!(after.saturating_sub(before) <= bound, "{story}");
             for (lane, page) in full {
                 assert!(!closed[lane], "{story}");

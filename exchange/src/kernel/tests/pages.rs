@@ -189,3 +189,22 @@ fn bad_arguments_are_named() {
     let early = partitioner.load(batch_of([numbers(1)])).unwrap_err();
     assert!(early.to_string().contains("before the previous one was done"));
 }
+
+#[test]
+fn a_lanes_share_of_a_batch_passes_alone_if_it_is_ample_and_has_room() {
+    let run = |rows, room| {
+        let batch = batch_of([numbers(rows)]);
+        let mut partitioner =
+            Partitioner::new(batch.schema(), vec![0], 4, Level::Local, 4096, usize::MAX).unwrap();
+        partitioner.pass_alone(2048..=16384);
+        partitioner.load(batch).unwrap();
+        let mut full = Vec::new();
+        while !partitioner.fill(room, &mut full).unwrap() {}
+        let largest = full.iter().map(|(_, page)| retained_bytes(page)).max();
+        (full.len(), largest.unwrap_or(0), partitioner.held_bytes())
+    };
+    assert!(matches!(run(400, 1 << 20), (0, 0, 1..)));
+    assert!(matches!(run(1400, 1 << 20), (4, 2048..4096, 0)));
+    assert!(matches!(run(6000, 1 << 20), (4, 8192..=16384, 0)));
+    assert!(matches!(run(6000, 4096), (8.., ..=4096, _)));
+}
