@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::MemoryPool;
@@ -26,6 +27,8 @@ use crate::{Error, NodeOptions, Result, tables};
 
 /// Plans are trees, and much of DataFusion recurses over them. Only pages that are used cost memory.
 const STACK_BYTES: usize = 256 << 20;
+/// A thread that has read a file or planned a query keeps a heap of its own for as long as it lives.
+const SPARE_THREAD_LIFE: Duration = Duration::from_secs(1);
 const SMALLEST_MEMORY_LIMIT: usize = 1 << 20;
 /// A merge of spilled runs holds several whole batches on each core, so little memory needs small ones.
 const BYTES_PER_BATCH_ROW: usize = 32 << 10;
@@ -148,6 +151,7 @@ fn lost(error: JoinError) -> Error {
 fn runtime(name: &str, threads: usize) -> Result<Runtime> {
     let mut builder = Builder::new_multi_thread();
     builder.thread_name(name).worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all();
+    builder.thread_keep_alive(SPARE_THREAD_LIFE);
     builder.build().map_err(|cause| Error::failed(format!("cannot start threads: {cause}")))
 }
 

@@ -25,7 +25,7 @@ pub(crate) fn trim_when_quiet() {
             system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
             let now_ms = system.process(pid).map_or(0, |process| process.accumulated_cpu_time());
             if now_ms.saturating_sub(before_ms) < QUIET_MS {
-                mimalloc::collect(true);
+                return_free_memory();
             }
             before_ms = now_ms;
         }
@@ -33,4 +33,14 @@ pub(crate) fn trim_when_quiet() {
     if let Err(error) = thread::Builder::new().name("flightx-trim".to_owned()).spawn(trim) {
         tracing::warn!("free memory will not be returned to the system: {error}");
     }
+}
+
+/// Also parts of huge pages, which mimalloc leaves whole for the sake of speed.
+fn return_free_memory() {
+    const SMALLEST_KIB: std::ffi::c_long = 64;
+    let option = mimalloc::sys::mi_option_arena_purge_min_size;
+    let usual = mimalloc::option_get(option);
+    mimalloc::option_set(option, SMALLEST_KIB);
+    mimalloc::collect(true);
+    mimalloc::option_set(option, usual);
 }
