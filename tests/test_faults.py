@@ -250,6 +250,19 @@ def test_a_worker_that_joins_is_used_by_the_next_query(cluster, data):
     assert len(nodes_of(after) - nodes_of(before)) == 1
 
 
+def test_a_query_runs_on_the_workers_that_are_there_when_its_ticket_is_used(cluster, data):
+    coordinator = cluster.serve("--data", data, "--workers", 1)
+    early = Query(coordinator, GROUPS)
+    worker = cluster.worker(coordinator)
+    wait_for_workers(coordinator, 2)
+    assert early.start().result() == GROUPS_ANSWER
+    late = Query(coordinator, GROUPS)
+    worker.process.terminate()
+    assert worker.process.wait(DEADLINE_SECONDS) == 0
+    assert late.start().result() == GROUPS_ANSWER
+    assert len(nodes_of(early) - nodes_of(late)) == 1
+
+
 def test_a_worker_of_another_build_is_refused_with_both_versions(shared, tmp_path):
     other, content = tmp_path / "flightx", Path(BINARY).read_bytes()
     assert b" (protocol " in content

@@ -18,6 +18,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Status;
 
+use super::attempt::Forecast;
 use super::job::{Job, Sink};
 use super::queries::Query;
 use super::{Coordinator, Named};
@@ -38,6 +39,7 @@ pub(crate) enum Answer {
 pub(crate) struct Deferred {
     pub(super) query: Attended,
     pub(super) job: Arc<Job>,
+    pub(super) forecast: Forecast,
     pub(super) analyze: Option<Explain>,
     pub(super) queues: bool,
 }
@@ -154,13 +156,13 @@ fn pages(buffer: OutputBuffer, done: oneshot::Sender<Result<()>>) -> Messages {
 
 impl Deferred {
     fn start(self, coordinator: &Arc<Coordinator>) -> Messages {
-        let Self { query: attended, job, analyze, queues } = self;
+        let Self { query: attended, job, forecast, analyze, queues } = self;
         let (deliver, deliveries) = mpsc::unbounded_channel();
         let (coordinator, query) = (Arc::clone(coordinator), Arc::clone(&attended.0));
         tokio::spawn(async move {
             let sink =
                 if analyze.is_some() { Sink::Nowhere } else { Sink::Client(deliver.clone()) };
-            let outcome = coordinator.run(&query, &job, &sink, queues).await;
+            let outcome = coordinator.run(&query, &job, Some(forecast), &sink, queues).await;
             query.end(outcome.as_ref().copied());
             if let Some(options) = analyze.filter(|_| outcome.is_ok()) {
                 let _ = deliver.send(Delivery::Plan(render(

@@ -11,8 +11,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::LogicalPlan;
 use flightx_exchange::internal::plain_schema;
 use flightx_exchange::{Distribution, ErrorKind, OutputBuffer};
-use flightx_planner::explain::Report;
-use flightx_planner::fragment::{Cluster, DistributedPlan, Phase, WriteTo};
+use flightx_planner::fragment::{DistributedPlan, Phase, WriteTo};
 use futures::TryStreamExt;
 use futures::future::select_all;
 use parking_lot::Mutex;
@@ -21,14 +20,13 @@ use tokio::time::timeout;
 
 use super::Coordinator;
 use super::answer::Delivery;
+use super::attempt::{Attempt, Forecast};
 use super::queries::Query;
 use super::stage::Stage;
-use super::workers::{Lease, Member};
+use super::workers::Member;
 use crate::{Error, Result, format_size};
 
 const MAX_ATTEMPTS: usize = 5;
-/// Long enough for workers to find a coordinator that has just been restarted.
-const WORKER_TIMEOUT: Duration = Duration::from_secs(5);
 /// A consumer can hear of a worker's end a moment before the coordinator does.
 const LOSS_DELAY: Duration = Duration::from_millis(1500);
 
@@ -38,14 +36,6 @@ pub(super) struct Job {
     pub logical: LogicalPlan,
     pub overrides: Vec<(String, String)>,
     pub write: Option<WriteTo>,
-}
-
-/// A plan for the workers that were there at one moment.
-pub(super) struct Attempt {
-    plan: Arc<DistributedPlan>,
-    report: Report,
-    workers: Vec<Arc<Member>>,
-    leases: Vec<Lease>,
 }
 
 /// Where the rows of a root go.
@@ -147,61 +137,22 @@ async fn resolve(phase: &Phase, buffer: &OutputBuffer) -> Result<()> {
     Ok(phase.resolve(value.map_or_else(null, Ok)?)?)
 }
 
-impl Attempt {
-    pub fn report(&self) -> &Report {
-        &self.report
+/// The loss of a worker, if that is what lies behind `error`.
+async fn loss_behind(workers: &[Arc<Member>], error: &Error) -> Option<Error> {
+    if workers.is_empty() || !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::NotFound) {
+        return None;
     }
-
-    /// The loss of a worker, if that is what lies behind `error`.
-    async fn loss_behind(workers: &[Arc<Member>], error: &Error) -> Option<Error> {
-        if workers.is_empty()
-            || !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::NotFound)
-        {
-            return None;
-        }
-        let losses = select_all(workers.iter().map(|worker| Box::pin(worker.lost.wait())));
-        Some(timeout(LOSS_DELAY, losses).await.ok()?.0.clone())
-    }
+    let losses = select_all(workers.iter().map(|worker| Box::pin(worker.lost.wait())));
+    Some(timeout(LOSS_DELAY, losses).await.ok()?.0.clone())
 }
 
 impl Coordinator {
-    /// Plans for the workers that are there now, even if that is none.
-    pub(super) async fn plan_for(&self, job: &Arc<Job>, mut leases: Vec<Lease>) -> Result<Attempt> {
-        let cores = leases.iter().map(|worker| worker.cores).min();
-        let cluster =
-            Cluster { workers: leases.len(), cores: cores.unwrap_or(self.node.resources.cores) };
-        let job = Arc::clone(job);
-        let planned = self.node.resources.aside(async move {
-            let plan =
-                DistributedPlan::new(job.state.clone(), &job.logical, cluster, job.write.clone())
-                    .await?;
-            Ok((Report::of(&plan), Arc::new(plan)))
-        });
-        let (report, plan) = planned.await?;
-        leases.retain(|_| plan.needs_workers());
-        let workers = leases.iter().map(|lease| Arc::clone(lease)).collect();
-        Ok(Attempt { plan, report, workers, leases })
-    }
-
-    pub(super) async fn plan_attempt(&self, job: &Arc<Job>) -> Result<Attempt> {
-        let attempt = self.plan_for(job, self.workers.lease()).await?;
-        if !attempt.workers.is_empty() || !attempt.plan.needs_workers() {
-            return Ok(attempt);
-        }
-        let leases = timeout(WORKER_TIMEOUT, self.workers.lease_some()).await.map_err(|_| {
-            let join = self.settings.advertised.as_ref().unwrap_or(&self.settings.url);
-            Error::unavailable(format!(
-                "there are no workers; start one with: flightx worker --join {join}"
-            ))
-        })?;
-        self.plan_for(job, leases).await
-    }
-
     /// Runs `job`, and again after the loss of a worker, unless that could repeat a row or a file.
     pub(super) async fn run(
         &self,
         query: &Query,
         job: &Arc<Job>,
+        mut forecast: Option<Forecast>,
         sink: &Sink,
         queues: bool,
     ) -> Result<()> {
@@ -211,21 +162,25 @@ impl Coordinator {
         };
         let mut losses: Vec<Error> = Vec::new();
         loop {
-            let attempt =
-                query.unless_aborted(self.plan_attempt(job)).await.map_err(|error| match losses
-                    .last()
-                {
-                    Some(loss) if !error.is_cancelled() => {
-                        Error::new(error.kind(), format!("{loss}, and {error}"))
-                    }
-                    _ => error,
-                })?;
-            let (workers, mut output) = (attempt.workers.clone(), None);
+            let planning = query.unless_aborted(self.plan_attempt(job, forecast.take()));
+            let attempt = planning.await.map_err(|error| match losses.last() {
+                Some(loss) if !error.is_cancelled() => {
+                    Error::new(error.kind(), format!("{loss}, and {error}"))
+                }
+                _ => error,
+            })?;
+            let (workers, is_tried) = (attempt.workers.clone(), attempt.plan.is_tried());
+            let mut output = None;
             let Err(error) = self.run_attempt(query, job, attempt, sink, &mut output).await else {
                 return Ok(());
             };
-            let loss =
-                query.unless_aborted(async { Ok(Attempt::loss_behind(&workers, &error).await) });
+            // No task has started. Some fragment may be unable to travel, which a trial will find.
+            let is_refused = matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Failed);
+            if is_refused && !is_tried && output.is_none() {
+                query.forget_attempt();
+                continue;
+            }
+            let loss = query.unless_aborted(async { Ok(loss_behind(&workers, &error).await) });
             let Some(loss) = loss.await? else { return Err(error) };
             // The buffer has failed by now, so its count is final.
             let sent_rows = matches!(sink, Sink::Client(_))
@@ -248,10 +203,11 @@ impl Coordinator {
         output: &mut Option<OutputBuffer>,
     ) -> Result<()> {
         let Attempt { plan, report, workers, mut leases } = attempt;
-        let number = query.attempt(report);
+        // The attempt after an untried one may have the same number.
+        let (number, mark) = (query.attempt(report), if plan.is_tried() { "" } else { "u" });
         for (index, phase) in plan.phases.iter().enumerate() {
             let (key, fragments) =
-                (format!("{}.{number}.{index}", query.id), phase.fragments.clone());
+                (format!("{}.{number}{mark}.{index}", query.id), phase.fragments.clone());
             let mut stage =
                 Stage::new(self, query, key, &plan, fragments, &workers, &job.overrides);
             let work = async {

@@ -5,10 +5,12 @@
 //!                      \-> exchanges (named buffers)          \-> queries (what is known of it)
 //! ```
 //!
-//! It knows nothing of Flight's calls or of HTTP. Those are `front` and `web`.
+//! `attempt` makes a job's distributed plan. The coordinator knows nothing of Flight's calls or of
+//! HTTP. Those are `front` and `web`.
 
 mod admission;
 mod answer;
+mod attempt;
 mod exchanges;
 mod execute;
 mod job;

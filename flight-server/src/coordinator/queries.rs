@@ -183,6 +183,11 @@ impl Query {
         record.attempt
     }
 
+    /// The last attempt does not count, because none of its tasks started.
+    pub fn forget_attempt(&self) {
+        self.record.lock().attempt -= 1;
+    }
+
     pub fn observe(&self, update: TaskUpdate, node: &str) {
         let (TaskUpdate { fragment, task, stats }, record) = (update, &mut *self.record.lock());
         let Some(tasks) = record.tasks.get_mut(fragment) else { return };

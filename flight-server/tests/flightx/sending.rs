@@ -65,4 +65,6 @@ fn window_functions_keep_their_filter_their_direction_and_ignore_nulls() {
     // This aggregate keeps NULLs, so its filter cannot be folded into its argument.
     let report = cluster.check(&over("array_agg(f) FILTER (WHERE b) OVER down"));
     report.runs("Window", 1).runs("TableScan", WORKERS);
+    assert_eq!(report.0["attempt"], 1);
+    cluster.becomes_idle();
 }

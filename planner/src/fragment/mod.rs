@@ -44,10 +44,19 @@ pub enum FragmentType {
 }
 
 /// The nodes that a query may use.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cluster {
     pub workers: usize,
     pub cores: usize,
+}
+
+/// When each fragment is encoded and decoded, so that one which cannot be sent stays on the
+/// coordinator. That is a twentieth of a small query's time, and seldom finds anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trial {
+    Always,
+    /// A plan of one phase fails to be sent before any of it has run, and can then be made again.
+    IfSeveralPhases,
 }
 
 /// A piece of the plan between remote exchanges.
@@ -82,6 +91,7 @@ pub struct DistributedPlan {
     /// In the order they must run.
     pub phases: Vec<Phase>,
     pub settings: Settings,
+    is_tried: bool,
 }
 
 /// Writes the result to files instead of returning it.
@@ -99,6 +109,7 @@ impl DistributedPlan {
         query: &LogicalPlan,
         cluster: Cluster,
         write: Option<WriteTo>,
+        trial: Trial,
     ) -> Result<Self> {
         let options = state.config_mut().options_mut();
         let mut settings = Settings::of(options);
@@ -117,15 +128,21 @@ impl DistributedPlan {
         let root = placer.root(&physical, write)?;
         let subqueries = placer.subqueries;
 
-        let mut plan = Self { fragments: Vec::new(), phases: Vec::new(), settings };
-        let context = state.task_ctx();
-        let main = Phase { fragments: plan.cut_tree(root, &context)?, value: None };
+        let is_tried = trial == Trial::Always || !subqueries.is_empty();
+        let mut plan = Self { fragments: Vec::new(), phases: Vec::new(), settings, is_tried };
+        let context = is_tried.then(|| TaskContext::from(&state));
+        let main = Phase { fragments: plan.cut_tree(root, context.as_ref())?, value: None };
         for (root, results, index) in subqueries {
-            let fragments = plan.cut_tree(root, &context)?;
+            let fragments = plan.cut_tree(root, context.as_ref())?;
             plan.phases.push(Phase { fragments, value: Some((results, index)) });
         }
         plan.phases.push(main);
         Ok(plan)
+    }
+
+    /// Whether it has had its [`Trial`].
+    pub fn is_tried(&self) -> bool {
+        self.is_tried
     }
 
     /// The schema of the result's pages.
@@ -137,9 +154,13 @@ impl DistributedPlan {
         self.fragments.iter().any(|fragment| fragment.place != Place::Coordinator)
     }
 
-    fn cut_tree(&mut self, root: Step, context: &TaskContext) -> Result<std::ops::Range<usize>> {
+    fn cut_tree(
+        &mut self,
+        root: Step,
+        trial: Option<&TaskContext>,
+    ) -> Result<std::ops::Range<usize>> {
         let first = self.fragments.len();
-        self.cut(root, None, context)?;
+        self.cut(root, None, trial)?;
         Ok(first..self.fragments.len())
     }
 
@@ -148,7 +169,7 @@ impl DistributedPlan {
         &mut self,
         output: Step,
         consumer: Option<usize>,
-        context: &TaskContext,
+        trial: Option<&TaskContext>,
     ) -> Result<usize> {
         let Op::Output { routing, place } = output.op else {
             return Err(internal_datafusion_err!("a fragment must end in an output"));
@@ -165,11 +186,11 @@ impl DistributedPlan {
             uses_filters: Vec::new(),
             output: output.clone(),
         });
-        let body =
-            Arc::clone(output.input()?).transform_down(|node| self.detach(node, id, context));
+        let body = Arc::clone(output.input()?).transform_down(|node| self.detach(node, id, trial));
         let fragment = &mut self.fragments[id];
         fragment.output.input = Some(body.data()?);
-        if place != Place::Coordinator && !codec::can_send(&fragment.output, context) {
+        let is_stuck = |context| !codec::can_send(&fragment.output, context);
+        if place != Place::Coordinator && trial.is_some_and(is_stuck) {
             fragment.place = Place::Coordinator;
         }
         if fragment.kind == FragmentType::Single && matches!(fragment.place, Place::Spread(_)) {
@@ -182,7 +203,7 @@ impl DistributedPlan {
         &mut self,
         node: Plan,
         id: usize,
-        context: &TaskContext,
+        trial: Option<&TaskContext>,
     ) -> Result<Transformed<Plan>> {
         if Scan::of(&*node).is_some() {
             self.fragments[id].kind = FragmentType::Source;
@@ -198,7 +219,7 @@ impl DistributedPlan {
                 let producer = step.input.take();
                 let producer = producer.as_ref().and_then(|plan| plan.downcast_ref::<Step>());
                 let producer = producer.ok_or_else(|| internal_datafusion_err!("no producer"))?;
-                *fragment = self.cut(producer.clone(), Some(id), context)?;
+                *fragment = self.cut(producer.clone(), Some(id), trial)?;
                 self.fragments[id].sources.push(*fragment);
                 return Ok(Transformed::new(step.plan(), true, TreeNodeRecursion::Jump));
             }

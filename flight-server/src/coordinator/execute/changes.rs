@@ -41,7 +41,7 @@ impl Request {
         name: &str,
     ) -> Result<(Vec<RecordBatch>, MemoryReservation)> {
         let sink = Sink::memory(&job.state, name);
-        self.coordinator.run(query, &Arc::new(job), &sink, true).await?;
+        self.coordinator.run(query, &Arc::new(job), None, &sink, true).await?;
         sink.into_batches().ok_or_else(|| Error::failed("the rows were not kept"))
     }
 

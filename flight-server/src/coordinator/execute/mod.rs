@@ -65,12 +65,12 @@ impl Coordinator {
             Next::Answer(answer) => Ok(answer),
             Next::Explain(options, job) => {
                 let attempt = self.plan_for(&Arc::new(job), self.workers.lease()).await?;
-                let report = attempt.report();
+                let report = &attempt.report;
                 Ok(Answer::Plan(answer::render(report, || serde_json::json!(report), options)))
             }
             Next::CreateExchange(spec, job) => {
                 let job = Arc::new(job);
-                let attempt = self.plan_attempt(&job).await?;
+                let attempt = self.plan_attempt(&job, None).await?;
                 let named = self.exchanges.create(spec, Some(job.schema()))?;
                 let (coordinator, query) = (Arc::clone(self), request.begin(true));
                 let buffer = named.feed_from(&query)?;
@@ -261,6 +261,7 @@ impl Request {
 
     fn defer(&self, job: Job, analyze: Option<Explain>, queues: bool) -> Next {
         let (query, job) = (Attended(self.begin(queues)), Arc::new(job));
-        Next::Answer(Answer::Query(Deferred { query, job, analyze, queues }))
+        let forecast = self.coordinator.forecast(&job);
+        Next::Answer(Answer::Query(Deferred { query, job, forecast, analyze, queues }))
     }
 }
