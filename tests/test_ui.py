@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support import DEADLINE_SECONDS, Cluster, eventually, execute
+from watched import NARROW_WINDOW
 
 ROWS = 24_000
 UI = ["--ui", "127.0.0.1:0"]
@@ -95,7 +96,7 @@ def page(browser, server):
 @contextmanager
 def paused(server, query, *settings):
     """A running query whose reader reads nothing until it is told to."""
-    with server.connect() as client:
+    with server.connect(generic_options=NARROW_WINDOW) as client:
         for setting in [*SETTINGS, *settings]:
             execute(client, setting)
         info = client.get_flight_info(flight.FlightDescriptor.for_command(query))

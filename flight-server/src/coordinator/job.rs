@@ -203,11 +203,10 @@ impl Coordinator {
         output: &mut Option<OutputBuffer>,
     ) -> Result<()> {
         let Attempt { plan, report, workers, mut leases } = attempt;
-        // The attempt after an untried one may have the same number.
-        let (number, mark) = (query.attempt(report), if plan.is_tried() { "" } else { "u" });
+        let number = query.attempt(report);
         for (index, phase) in plan.phases.iter().enumerate() {
             let (key, fragments) =
-                (format!("{}.{number}{mark}.{index}", query.id), phase.fragments.clone());
+                (format!("{}.{number}.{index}", query.id), phase.fragments.clone());
             let mut stage =
                 Stage::new(self, query, key, &plan, fragments, &workers, &job.overrides);
             let work = async {

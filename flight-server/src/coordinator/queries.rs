@@ -47,6 +47,7 @@ struct Record {
     error: Option<String>,
     elapsed: Option<Duration>,
     attempt: usize,
+    forgotten_attempts: usize,
     plan: Report,
     /// By fragment.
     tasks: Vec<Vec<Observed>>,
@@ -172,7 +173,7 @@ impl Query {
         totals.network_bytes += record.network_bytes();
     }
 
-    /// Starts the record of the next attempt, and returns its number.
+    /// Starts the record of the next attempt, and returns a number that no other has had.
     pub fn attempt(&self, plan: Report) -> usize {
         let mut record = self.record.lock();
         record.state = record.state.max(State::Running);
@@ -180,12 +181,14 @@ impl Query {
         record.tasks = vec![Vec::new(); plan.fragments.len()];
         record.fills = vec![FillHistory::default(); plan.fragments.len()];
         record.plan = plan;
-        record.attempt
+        record.attempt + record.forgotten_attempts
     }
 
     /// The last attempt does not count, because none of its tasks started.
     pub fn forget_attempt(&self) {
-        self.record.lock().attempt -= 1;
+        let mut record = self.record.lock();
+        record.attempt -= 1;
+        record.forgotten_attempts += 1;
     }
 
     pub fn observe(&self, update: TaskUpdate, node: &str) {
