@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::mpsc::{self, SendError};
+use std::thread;
 use std::time::Duration;
 
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
@@ -79,7 +81,7 @@ impl Process {
             .with_disk_manager_builder(disk)
             .with_object_store_registry(tables::object_stores())
             .build_arc()?;
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = thread::available_parallelism().map_or(1, usize::from);
         let mut config =
             tables::configure(SessionConfig::new()).with_option_extension(Settings::default());
         optimizer::set_defaults(config.options_mut(), memory_limit);
@@ -110,8 +112,17 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.runtimes.drain(..).for_each(Runtime::shutdown_background);
+        self.runtimes.drain(..).for_each(retire);
     }
+}
+
+/// Stops `runtime` without waiting, by leaving it to a thread that joins its threads. tokio's
+/// `shutdown_background` detaches them just as they exit, and glibc's `pthread_detach` can then
+/// read a stack that is gone. For the same reason, this thread is detached before it can end.
+fn retire(runtime: Runtime) {
+    let (send, receive) = mpsc::channel::<Runtime>();
+    drop(thread::Builder::new().spawn(move || drop(receive.recv())));
+    send.send(runtime).unwrap_or_else(|SendError(runtime)| runtime.shutdown_background());
 }
 
 impl Resources {
