@@ -228,8 +228,25 @@ fn except_all_and_intersect_all_count_equal_rows() {
         (format!("({three}) EXCEPT ALL (({three}) INTERSECT ALL ({two}))"), "2"),
         (format!("({three}) EXCEPT ({two})"), "0"),
         (format!("({three}) INTERSECT ({two})"), "2"),
+        ("(VALUES (0e0), (-0e0)) EXCEPT ALL (VALUES (0e0))".to_owned(), "1"),
     ] {
         let inside = cluster.answer(&format!("SELECT (SELECT count(*) FROM ({sql}))")).unwrap();
         assert_eq!(inside.rows, [[rows]], "{sql}");
+    }
+    let taken = cluster.answer(r#"SELECT 1 AS "$left_copy" FROM range(3) EXCEPT ALL SELECT 1"#);
+    assert!(taken.is_err_and(|error| error.contains("$left_copy")));
+}
+
+#[test]
+fn both_zeros_are_one_partition_of_a_window_as_they_are_one_group() {
+    let cluster = Cluster::over_samples();
+    let groups = cluster.lake.answer("SELECT count(*) AS n FROM typed GROUP BY f").unwrap();
+    assert_eq!(groups.rows.len(), 5);
+    for key in ["f", "CAST(f AS REAL)", "id % 1, f"] {
+        let sql = format!(
+            "SELECT n FROM (SELECT count(*) OVER (PARTITION BY {key}) AS n,
+                row_number() OVER (PARTITION BY {key} ORDER BY id) AS place FROM typed) WHERE place = 1"
+        );
+        cluster.expect(&sql, &groups, 0).runs("Window", WORKERS);
     }
 }

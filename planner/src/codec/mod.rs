@@ -31,7 +31,7 @@ use datafusion_proto::protobuf::{
 };
 use prost::Message;
 
-pub(crate) use self::windows::fold_window_filters;
+pub(crate) use self::windows::fold_window_filter;
 use crate::scan::Scan;
 use crate::step::Step;
 use crate::{Expr, Plan};

@@ -7,9 +7,9 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Result, not_impl_err};
-use datafusion::logical_expr::{Expr, LogicalPlan, ReversedUDWF, when};
+use datafusion::common::{DFSchema, Result, not_impl_err};
+use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::{ReversedUDWF, when};
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
 use datafusion::physical_expr::window::{
     PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr, WindowExpr,
@@ -54,31 +54,12 @@ pub(super) struct Flags {
 
 /// A `FILTER` cannot be sent at all, so `sum(x) FILTER (WHERE c)` over a window becomes
 /// `sum(CASE WHEN c THEN x END)`.
-pub(crate) fn fold_window_filters(query: &LogicalPlan) -> Result<LogicalPlan> {
-    let fold = |expr: Expr| match expr {
-        Expr::WindowFunction(mut window) if SKIP_NULLS.contains(&window.fun.name()) => {
-            let params = &mut window.params;
-            let Some((first, filter)) = params.args.first_mut().zip(params.filter.take()) else {
-                return Ok(Transformed::no(Expr::WindowFunction(window)));
-            };
-            *first = when(*filter, first.clone()).end()?;
-            Ok(Transformed::yes(Expr::WindowFunction(window)))
-        }
-        other => Ok(Transformed::no(other)),
-    };
-    let keeping_name = |expr: Expr| {
-        let name = expr.schema_name().to_string();
-        let folded = expr.transform_down(fold)?;
-        match folded.transformed {
-            true => Ok(folded.update_data(|expr| expr.unalias().alias(name))),
-            false => Ok(folded),
-        }
-    };
-    let folded = query.clone().transform_up_with_subqueries(|node| match node {
-        LogicalPlan::Window(_) => node.map_expressions(keeping_name),
-        other => Ok(Transformed::no(other)),
-    });
-    folded.data()
+pub(crate) fn fold_window_filter(window: &mut WindowFunction, _: &DFSchema) -> Result<bool> {
+    let (skips_nulls, params) = (SKIP_NULLS.contains(&window.fun.name()), &mut window.params);
+    let Some(first) = params.args.first_mut().filter(|_| skips_nulls) else { return Ok(false) };
+    let Some(filter) = params.filter.take() else { return Ok(false) };
+    *first = when(*filter, first.clone()).end()?;
+    Ok(true)
 }
 
 fn functions(node: &Plan) -> &[Arc<dyn WindowExpr>] {

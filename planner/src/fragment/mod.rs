@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use self::place::Placer;
 pub(crate) use self::place::{follows_probe, is_understood};
+use crate::optimizer::windows::{merge_zeros, rewrite_windows};
 use crate::scan::Scan;
 use crate::settings::Settings;
 pub use crate::step::Routing;
@@ -118,7 +119,9 @@ impl DistributedPlan {
         optimizer::configure(options, drivers);
         options.extensions.insert(settings.clone());
 
-        let query = codec::fold_window_filters(query)?;
+        let query = rewrite_windows(query.clone(), |window, input| {
+            Ok(codec::fold_window_filter(window, input)? | merge_zeros(window, input)?)
+        })?;
         let mut physical = optimizer::physical_plan(&state, &query).await?;
         if settings.runtime_filters {
             physical = filters::insert(physical, &settings)?;

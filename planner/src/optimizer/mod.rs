@@ -2,6 +2,7 @@
 
 pub(crate) mod estimate;
 mod joins;
+pub(crate) mod windows;
 
 use std::sync::Arc;
 

@@ -30,7 +30,7 @@ fn overlooks_copies(join: &Join) -> bool {
         && join.null_equality == NullEquality::NullEqualsNull
         && !matches!(*join.left, LogicalPlan::Distinct(Distinct::All(_)))
         // The plan of a view has been here before.
-        && join.on.last().is_some_and(|(left, _)| *left != ident(LEFT_COPY))
+        && join.on.last().is_some_and(|keys| *keys != (ident(LEFT_COPY), ident(RIGHT_COPY)))
 }
 
 fn by_copy(mut join: Join) -> Result<LogicalPlan> {
