@@ -20,6 +20,7 @@ use tonic::{Request, Status};
 use tower::layer::util::{Identity, Stack};
 use tower::{BoxError, Service, ServiceExt};
 
+use crate::wire::assembler::{Assembler, LargestChunk};
 use crate::wire::receive::Download;
 use crate::wire::send::{SMALL_PIECE_BYTES, take_over};
 use crate::{DirectPages, Error, Result};
@@ -107,6 +108,7 @@ pub struct Connection {
     pub(crate) peer: String,
     pub(crate) runtime: Handle,
     channel: Channel,
+    largest_chunk: LargestChunk,
     authorization: Option<AsciiMetadataValue>,
 }
 
@@ -124,8 +126,8 @@ impl Connection {
     pub fn new(peer: impl Into<String>, endpoint: Endpoint) -> Result<Self> {
         let runtime = Handle::try_current()
             .map_err(|_| Error::invalid("a connection must be made inside a tokio runtime"))?;
-        let channel = endpoint.connect_lazy();
-        Ok(Self { peer: peer.into(), runtime, channel, authorization: None })
+        let (channel, largest_chunk) = (endpoint.connect_lazy(), LargestChunk::default());
+        Ok(Self { peer: peer.into(), runtime, channel, largest_chunk, authorization: None })
     }
 
     /// Sends `token` as a bearer token with every call.
@@ -143,7 +145,9 @@ impl Connection {
     }
 
     pub(crate) async fn do_get(&self, ticket: String) -> std::result::Result<Download, Status> {
-        Download::start(self.channel.clone(), self.request(arrow_flight::Ticket::new(ticket))).await
+        let request = self.request(arrow_flight::Ticket::new(ticket));
+        let assembler = Assembler::new(self.largest_chunk.clone());
+        Download::start(self.channel.clone(), request, assembler).await
     }
 
     pub(crate) fn request<T>(&self, message: T) -> Request<T> {

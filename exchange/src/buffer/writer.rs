@@ -77,10 +77,10 @@ impl Writer {
             }
             None => self.write_rows(batch).await?,
         };
-        self.midway = false;
         if std::mem::take(&mut self.made_page) && self.shared.level == Level::Local {
             give_way().await;
         }
+        self.midway = false;
         Ok(flow)
     }
 

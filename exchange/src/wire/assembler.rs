@@ -1,5 +1,8 @@
 //! Turns the transport's chunks back into messages.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use arrow_flight::FlightData;
 use bytes::{Buf, Bytes};
 use prost::Message as _;
@@ -7,12 +10,27 @@ use prost::Message as _;
 use super::message::{ALIGNMENT, CACHE_LINE_BYTES, LONE_BYTES, PREFIX_BYTES};
 use crate::{Error, MAX_MESSAGE_BYTES, Result};
 
-/// Collects chunks into messages, each in an allocation of its own.
+/// The largest chunk that any stream of a connection has had.
 ///
-/// A message's body comes last and is padded, so it is aligned if the message's end is, and arrays
-/// can point into it. A large message that comes as one chunk with such an end is not copied.
+/// h2 reads into one buffer per connection, which it grows to at most twice that, and uses again when
+/// nothing points into it. So a much smaller chunk may lie in it, and would keep all of it alive.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct LargestChunk(Arc<AtomicUsize>);
+
+impl LargestChunk {
+    /// Counts `chunk` in, and says whether it is at least half as large.
+    fn is_matched_by(&self, chunk: &[u8]) -> bool {
+        chunk.len() >= self.0.fetch_max(chunk.len(), Relaxed) / 2
+    }
+}
+
+/// Collects chunks into messages that arrays can point into.
+///
+/// A message's body comes last and is padded, so it is aligned if the message's end is. A large
+/// message that comes as one chunk with such an end is not copied.
 #[derive(Debug, Default)]
 pub(crate) struct Assembler {
+    largest: LargestChunk,
     prefix: Vec<u8>,
     message: Vec<u8>,
     start: usize,
@@ -20,9 +38,16 @@ pub(crate) struct Assembler {
 }
 
 impl Assembler {
+    pub fn new(largest: LargestChunk) -> Self {
+        Self { largest, ..Self::default() }
+    }
+
     /// Takes bytes from `chunk` until it is empty or a message is whole.
     pub fn take(&mut self, chunk: &mut Bytes) -> Result<Option<FlightData>> {
-        if self.prefix.is_empty() && is_one_aligned_message(chunk) {
+        if self.largest.is_matched_by(chunk)
+            && self.prefix.is_empty()
+            && is_one_aligned_message(chunk)
+        {
             return decode(std::mem::take(chunk).slice(PREFIX_BYTES..));
         }
         if self.prefix.len() < PREFIX_BYTES {

@@ -145,7 +145,7 @@ pub enum Decoded {
 pub struct Decoder {
     schema: Option<SchemaRef>,
     dictionaries: HashMap<i64, ArrayRef>,
-    /// Each message has an allocation of its own, so arrays may point into it.
+    /// A message keeps little else alive, so arrays may point into it.
     in_place: bool,
 }
 

@@ -55,7 +55,7 @@ impl Message {
     }
 
     /// Pads the Arrow header with zeros, until the body is aligned within the message's HTTP/2 frame.
-    /// h2 reads a large frame into an allocation of its own, and arrays can then point into that.
+    /// h2 reads a large frame to the start of an allocation, and arrays can then point into that.
     pub(crate) fn aligned(mut self) -> Self {
         while self.framed_bytes() >= LONE_BYTES {
             let before_body = HTTP2_HEADER_BYTES + self.framed_bytes() - self.body_bytes();

@@ -1,6 +1,6 @@
 //! What goes over the wire: tickets, actions, page markers and Arrow IPC messages.
 
-mod assembler;
+pub(crate) mod assembler;
 mod framer;
 pub(crate) mod ipc;
 pub(crate) mod message;

@@ -25,7 +25,11 @@ pub(crate) struct Download {
 }
 
 impl Download {
-    pub async fn start(channel: Channel, request: Request<Ticket>) -> Result<Self, Status> {
+    pub async fn start(
+        channel: Channel,
+        request: Request<Ticket>,
+        assembler: Assembler,
+    ) -> Result<Self, Status> {
         let (metadata, _, ticket) = request.into_parts();
         let ticket = ticket.encode_to_vec();
         let framed = [&[0], &(ticket.len() as u32).to_be_bytes()[..], &ticket].concat();
@@ -43,8 +47,7 @@ impl Download {
         check_status(response.headers())?;
         let code = match response.status() {
             StatusCode::OK => {
-                let (chunk, assembler) = Default::default();
-                return Ok(Self { body: response.into_body(), chunk, assembler });
+                return Ok(Self { body: response.into_body(), chunk: Bytes::new(), assembler });
             }
             // Something that is not gRPC has answered, such as a proxy.
             StatusCode::UNAUTHORIZED => Code::Unauthenticated,

@@ -9,7 +9,7 @@ use prost::Message as _;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::assembler::Assembler;
+use super::assembler::{Assembler, LargestChunk};
 use super::framer::{Chunk, Framer};
 use super::message::{ALIGNMENT, LONE_BYTES, Message, PREFIX_BYTES};
 
@@ -111,6 +111,22 @@ fn a_large_message_stays_in_its_frame_only_where_that_aligns_it() {
         assert!(large > 10);
         assert!(found == Vec::from_iter(messages().map(Message::aligned).map(FlightData::from)));
     }
+}
+
+#[test]
+fn a_message_is_copied_if_another_stream_may_have_left_it_a_far_larger_buffer() {
+    let largest = LargestChunk::default();
+    let stays = |body_bytes: usize| {
+        let wire = as_tonic_frames(FlightData::new().with_data_body(vec![7; body_bytes]).into());
+        let start = wire.len().wrapping_neg() % ALIGNMENT;
+        let mut frame = MutableBuffer::from_len_zeroed(start);
+        frame.extend_from_slice(&wire);
+        let frame = Bytes::from(arrow::buffer::Buffer::from(frame));
+        let data = Assembler::new(largest.clone()).take(&mut frame.slice(start..)).unwrap();
+        frame.as_ptr_range().contains(&data.unwrap().data_body.as_ptr())
+    };
+    let sizes = [LONE_BYTES, 8 * LONE_BYTES, 5 * LONE_BYTES, 3 * LONE_BYTES, LONE_BYTES];
+    assert_eq!(sizes.map(stays), [true, true, true, false, false]);
 }
 
 #[test]
