@@ -158,11 +158,13 @@ impl Planner {
         rows: impl Rows,
         bytes: RangeInclusive<usize>,
     ) -> bool {
+        if bytes.is_empty() {
+            return false;
+        }
         // Measuring a whole batch before each of many small pages would be quadratic.
         let model_bytes = total_bytes(self.model.iter().copied());
         let guess = model_bytes.saturating_mul(rows.len()).checked_div(self.model_rows);
-        !bytes.is_empty()
-            && guess.is_none_or(|guess| bytes.contains(&guess))
+        guess.is_none_or(|guess| bytes.contains(&guess))
             && self.measure(page, columns, rows)
             && bytes.contains(&charge(self.needed_bytes(), rows.len()))
     }

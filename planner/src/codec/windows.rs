@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{DFSchema, Result, not_impl_err};
+use datafusion::common::{Result, not_impl_err};
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{ReversedUDWF, when};
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
@@ -54,7 +54,7 @@ pub(super) struct Flags {
 
 /// A `FILTER` cannot be sent at all, so `sum(x) FILTER (WHERE c)` over a window becomes
 /// `sum(CASE WHEN c THEN x END)`.
-pub(crate) fn fold_window_filter(window: &mut WindowFunction, _: &DFSchema) -> Result<bool> {
+pub(crate) fn fold_window_filter(window: &mut WindowFunction) -> Result<bool> {
     let (skips_nulls, params) = (SKIP_NULLS.contains(&window.fun.name()), &mut window.params);
     let Some(first) = params.args.first_mut().filter(|_| skips_nulls) else { return Ok(false) };
     let Some(filter) = params.filter.take() else { return Ok(false) };

@@ -120,7 +120,7 @@ impl DistributedPlan {
         options.extensions.insert(settings.clone());
 
         let query = rewrite_windows(query.clone(), |window, input| {
-            Ok(codec::fold_window_filter(window, input)? | merge_zeros(window, input)?)
+            Ok(codec::fold_window_filter(window)? | merge_zeros(window, input)?)
         })?;
         let mut physical = optimizer::physical_plan(&state, &query).await?;
         if settings.runtime_filters {
