@@ -191,11 +191,12 @@ def test_a_clients_token_cannot_touch_the_pages_inside_a_query(guarded):
     query = json.loads(info.app_metadata)["query_id"]
     client, found = worker.connect(), 0
     for name in [f"@{query}.1.0.1.{task}" for task in range(2)]:
-        close = ("close", json.dumps({"name": name, "partition": 0}).encode())
+        lane = {"name": name, "partition": 0}
         with pytest.raises(flight.FlightUnauthorizedError, match="FLIGHTX_CLUSTER_TOKEN"):
             client.do_get(flight.Ticket(f"{name}/0"), options).read_all()
-        with pytest.raises(flight.FlightUnauthorizedError, match="FLIGHTX_CLUSTER_TOKEN"):
-            list(client.do_action(close, options))
+        for kind, body in [("close", lane), ("lane_batch", [{"close": lane}])]:
+            with pytest.raises(flight.FlightUnauthorizedError, match="FLIGHTX_CLUSTER_TOKEN"):
+                list(client.do_action((kind, json.dumps(body).encode()), options))
         # The cluster's token shows that one of these names is real, by asking beyond its lanes.
         with pytest.raises(FLIGHT_ERRORS) as error:
             client.do_get(flight.Ticket(f"{name}/9"), bearer(CLUSTER)).read_all()

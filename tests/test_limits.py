@@ -78,6 +78,12 @@ def test_the_queue_is_bounded_and_some_statements_never_wait(cluster, data):
     assert rows.result() == GROUPS_ANSWER
 
 
+def test_a_query_that_has_been_read_leaves_its_slot_to_the_next(cluster, data):
+    server = cluster.serve("--data", data, "--max-queries", 1, "--max-queued", 0)
+    assert server.sql(SPREAD, *[GROUPS] * 30) == GROUPS_ANSWER
+    assert server.is_idle()
+
+
 def test_waiting_times_out_and_subqueries_use_their_parents_slot(cluster, data):
     server = cluster.serve("--data", data, "--max-queries", 1, "--queue-timeout", "2s")
     nested = """SELECT count(*) AS c FROM t
@@ -147,6 +153,7 @@ def test_garbled_actions_and_commands_are_answered_or_refused(server):
             "kill": b"q1_abcdef",
             "close": lane,
             "acknowledge": lane,
+            "lane_batch": b'[{"acknowledge":%s},{"close":%s}]' % (lane, lane),
             "CancelFlightInfo": encode((1, info.serialize())),
             "CancelQuery": packed("ActionCancelQueryRequest", (1, info.serialize())),
             "CreatePreparedStatement": packed("ActionCreatePreparedStatementRequest", (1, "KILL")),

@@ -68,9 +68,11 @@ pub use wire::send::DirectPages;
 /// What the flightx server shares with this crate. It is not covered by the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::client::until_released;
     pub use crate::error::{is_cancellation, panic_text};
-    pub use crate::service::{action_buffer, serve_plain, ticket_buffer};
+    pub use crate::service::{act, serve_plain, ticket_buffer};
     pub use crate::transport::serve_connection;
+    pub use crate::wire::action::LaneAction;
     pub use crate::wire::ipc::{Decoded, Decoder};
     pub use crate::wire::message::Message;
     pub use crate::wire::plain::{plain_schema, to_plain};

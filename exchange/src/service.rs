@@ -27,12 +27,13 @@ use tower::ServiceExt;
 
 use crate::buffer::{Delivery, Mode};
 use crate::transport::serve_connection;
+use crate::wire::Marker;
+use crate::wire::action::{ACTIONS, Acknowledge, LaneAction};
 use crate::wire::ipc::Encoder;
 use crate::wire::message::Message;
 use crate::wire::plain::{plain_schema, to_plain};
 use crate::wire::send::{Messages, respond};
 use crate::wire::ticket::Ticket;
-use crate::wire::{ACKNOWLEDGE, CLOSE, LaneAction, Marker};
 use crate::{Compression, Error, ErrorKind, OutputBuffer, Reader, Result};
 
 type Reply<T> = std::result::Result<Response<T>, Status>;
@@ -119,9 +120,15 @@ pub fn ticket_buffer(ticket: &[u8]) -> Result<String> {
     Ok(Ticket::parse(ticket)?.name)
 }
 
-/// The buffer that an action names, or `None` for an action that is not the exchange's.
-pub fn action_buffer(action: &Action) -> Option<Result<String>> {
-    Some(LaneAction::decode(action)?.map(|action| action.name))
+/// Carries out one of a reader's actions on the buffers of `service`.
+pub fn act(service: &ExchangeService, action: &LaneAction) -> Result<()> {
+    let buffer = service.buffer(action.buffer())?;
+    match action {
+        &LaneAction::Acknowledge(Acknowledge { partition, page, window, .. }) => {
+            buffer.acknowledge(partition, page, window)
+        }
+        LaneAction::Close(close) => buffer.close_lane(close.partition),
+    }
 }
 
 /// The answer to a bare ticket. HTTP/2 flow control is the backpressure: a page leaves the buffer
@@ -228,28 +235,16 @@ impl FlightService for ExchangeService {
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
-        let kind = &request.get_ref().r#type;
-        let Some(action) = LaneAction::decode(request.get_ref()).transpose()? else {
-            return unsupported(&format!(
-                "the action '{}'",
-                kind.chars().take(100).collect::<String>()
-            ));
+        let action = request.get_ref();
+        let Some(answer) = LaneAction::carry_out(action, |action| Ok(act(self, action)?)) else {
+            let kind: String = action.r#type.chars().take(100).collect();
+            return unsupported(&format!("the action '{kind}'"));
         };
-        let buffer = self.buffer(&action.name)?;
-        match action.page.zip(action.window) {
-            _ if kind == CLOSE => buffer.close_lane(action.partition)?,
-            Some((page, window)) => buffer.acknowledge(action.partition, page, window)?,
-            None => return Err(Status::invalid_argument("'acknowledge' needs page and window")),
-        }
-        Ok(Response::new(stream::empty().boxed()))
+        answer.map(Response::new)
     }
 
     async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
-        let actions = [
-            (ACKNOWLEDGE, "Frees the pages of a partition that have been consumed"),
-            (CLOSE, "Gives up a partition, so that it holds nobody up"),
-        ];
-        let actions = actions
+        let actions = ACTIONS
             .map(|(name, text)| Ok(ActionType { r#type: name.into(), description: text.into() }));
         Ok(Response::new(stream::iter(actions).boxed()))
     }

@@ -20,6 +20,7 @@ use tonic::{Request, Status};
 use tower::layer::util::{Identity, Stack};
 use tower::{BoxError, Service, ServiceExt};
 
+use crate::client::courier::Courier;
 use crate::wire::assembler::{Assembler, LargestChunk};
 use crate::wire::receive::Download;
 use crate::wire::send::{SMALL_PIECE_BYTES, take_over};
@@ -107,6 +108,7 @@ pub fn tuned_endpoint(endpoint: Endpoint) -> Endpoint {
 pub struct Connection {
     pub(crate) peer: String,
     pub(crate) runtime: Handle,
+    pub(crate) courier: Courier,
     channel: Channel,
     largest_chunk: LargestChunk,
     authorization: Option<AsciiMetadataValue>,
@@ -126,8 +128,9 @@ impl Connection {
     pub fn new(peer: impl Into<String>, endpoint: Endpoint) -> Result<Self> {
         let runtime = Handle::try_current()
             .map_err(|_| Error::invalid("a connection must be made inside a tokio runtime"))?;
-        let (channel, largest_chunk) = (endpoint.connect_lazy(), LargestChunk::default());
-        Ok(Self { peer: peer.into(), runtime, channel, largest_chunk, authorization: None })
+        let (peer, channel) = (peer.into(), endpoint.connect_lazy());
+        let (courier, largest_chunk) = Default::default();
+        Ok(Self { peer, runtime, courier, channel, largest_chunk, authorization: None })
     }
 
     /// Sends `token` as a bearer token with every call.
@@ -137,6 +140,8 @@ impl Connection {
             .map_err(|_| Error::invalid("a token may hold only printable ASCII characters"))?;
         value.set_sensitive(true);
         self.authorization = Some(value);
+        // A batch goes out under one token.
+        self.courier = Courier::default();
         Ok(self)
     }
 

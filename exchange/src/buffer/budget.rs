@@ -22,7 +22,7 @@ pub(super) struct Budget {
     pub limit_bytes: usize,
     pub peak_bytes: usize,
     page_bytes: usize,
-    queued_bytes: usize,
+    pub queued_bytes: usize,
     half_built_bytes: usize,
     /// Promised to writers that are copying rows right now.
     granted_bytes: usize,

@@ -121,6 +121,7 @@ impl BufferBuilder {
             stages: (0..self.writers).map(|_| Mutex::new(None)).collect(),
             state: Mutex::new(state),
             spill_wanted: Arc::default(),
+            senders: Default::default(),
         });
         if let Some((store, policy)) = self.disk {
             spill::start(&shared, &store, policy)?;

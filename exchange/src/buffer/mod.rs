@@ -19,6 +19,7 @@ mod reader;
 mod spill;
 mod state;
 mod stats;
+mod turns;
 mod writer;
 
 use std::future::poll_fn;
@@ -111,6 +112,7 @@ struct Shared {
     stages: Vec<Mutex<Option<Partitioner>>>,
     state: Mutex<State>,
     spill_wanted: Arc<Notify>,
+    senders: turns::Senders,
 }
 
 impl std::fmt::Debug for Shared {

@@ -53,14 +53,16 @@ pub struct Reader {
     linger: Linger,
     lingering: Option<Pin<Box<Sleep>>>,
     loading: Option<JoinHandle<Result<Delivery>>>,
+    is_sender: bool,
     done: bool,
 }
 
 impl Reader {
     pub(super) fn new(shared: Arc<Shared>, lane: usize, mode: Mode) -> Result<Self> {
+        let is_sender = !matches!(mode, Mode::Owned);
         let seat = shared.with(|state, fx| state.open(lane, mode, fx))?;
         let linger = Linger::new(shared.distribution.half_built_pages());
-        Ok(Self { shared, seat, linger, lingering: None, loading: None, done: false })
+        Ok(Self { shared, seat, linger, lingering: None, loading: None, is_sender, done: false })
     }
 
     pub(super) fn fetch(&mut self, cx: &Context<'_>) -> Result<Fetch> {
@@ -84,6 +86,9 @@ impl Reader {
                 Fetch::Page { number, stored: Stored::Memory(page), prompt } => {
                     self.lingering = None;
                     self.linger.grow();
+                    if self.is_sender {
+                        self.shared.senders.took_page();
+                    }
                     let batch = page.batch.clone();
                     return Poll::Ready(Ok(Delivery::Page { number, batch, prompt }));
                 }

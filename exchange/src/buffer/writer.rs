@@ -7,6 +7,7 @@ use std::task::Poll;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 
 use super::state::Admission;
+use super::turns::give_way;
 use super::{Shared, take_lanes};
 use crate::kernel::{Level, Partitioner, compact_if, retained_bytes};
 use crate::{Error, Result};
@@ -77,9 +78,7 @@ impl Writer {
             }
             None => self.write_rows(batch).await?,
         };
-        if std::mem::take(&mut self.made_page) && self.shared.level == Level::Local {
-            give_way().await;
-        }
+        self.let_readers_in().await;
         self.midway = false;
         Ok(flow)
     }
@@ -148,8 +147,22 @@ impl Writer {
             if done {
                 return Ok(Flow::Wanted);
             }
+            if self.shared.level != Level::Local {
+                self.let_readers_in().await;
+            }
         }
         Ok(Flow::Unwanted)
+    }
+
+    async fn let_readers_in(&mut self) {
+        if !std::mem::take(&mut self.made_page) {
+            return;
+        }
+        if self.shared.level == Level::Local {
+            return give_way().await;
+        }
+        let queued_bytes = || self.shared.with(|state, _| state.queued_bytes());
+        self.shared.senders.let_in(self.shared.distribution.half_built_pages(), queued_bytes).await;
     }
 
     /// Waits for room, which the caller must settle before it next waits.
@@ -180,20 +193,6 @@ impl Writer {
         drop(stage);
         outcome.inspect_err(|error| self.shared.fail(error.clone()))
     }
-}
-
-/// Lets the readers that share this thread take their pages while those are in its cache. Unlike
-/// tokio's `yield_now` it wakes the task at once, so the writer is never seen as waiting for room.
-async fn give_way() {
-    let mut has_yielded = false;
-    poll_fn(|cx| {
-        if std::mem::replace(&mut has_yielded, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }
 
 impl Drop for Writer {

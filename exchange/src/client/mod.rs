@@ -3,6 +3,7 @@
 //! A task per source moves pages into the inbox as fast as they come, so that no socket backs up.
 //! The bound is the window: a producer sends only that far ahead of what has been consumed.
 
+pub(crate) mod courier;
 mod inbox;
 mod local;
 mod remote;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::Stream;
+use tokio::sync::SetOnce;
 
 use self::inbox::Inbox;
 use crate::memory::Reservation;
@@ -25,6 +27,7 @@ use crate::{Compression, Connection, Error, MemoryPool, OutputBuffer, Result};
 pub struct Source {
     place: Place,
     lane: usize,
+    released: Option<Arc<SetOnce<()>>>,
 }
 
 #[derive(Clone, Debug)]
@@ -36,13 +39,19 @@ enum Place {
 impl Source {
     /// A buffer in this process. Its pages are handed over by reference.
     pub fn local(buffer: OutputBuffer, lane: usize) -> Self {
-        Self { place: Place::Local(buffer), lane }
+        Self { place: Place::Local(buffer), lane, released: None }
     }
 
     /// The buffer that a peer has published as `name`.
     pub fn remote(connection: Connection, name: impl Into<String>, lane: usize) -> Self {
-        Self { place: Place::Remote(connection, name.into()), lane }
+        Self { place: Place::Remote(connection, name.into()), lane, released: None }
     }
+}
+
+/// `source`, for a buffer that is dropped anyway once `released` is set. If that happens soon after
+/// the lane has ended, as in every short query, the call that would close it is saved.
+pub fn until_released(source: Source, released: Arc<SetOnce<()>>) -> Source {
+    Source { released: Some(released), ..source }
 }
 
 /// Builds an [`ExchangeClient`].
@@ -96,7 +105,7 @@ impl ClientBuilder {
         let inbox = Arc::new(Inbox::new(self.sources.len()));
         // From here on, an early return closes the sources that have been started.
         let client = ExchangeClient { inbox: Arc::new(Closer(Arc::clone(&inbox))), failed: false };
-        for (index, Source { place, lane }) in self.sources.into_iter().enumerate() {
+        for (index, Source { place, lane, released }) in self.sources.into_iter().enumerate() {
             let (inbox, schema) = (Arc::clone(&inbox), Arc::clone(&self.schema));
             match place {
                 Place::Local(buffer) => {
@@ -118,6 +127,7 @@ impl ClientBuilder {
                         connection,
                         name,
                         lane,
+                        released,
                     };
                     runtime.spawn(pump.run());
                 }

@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
+use tokio::sync::SetOnce;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
 use super::check_schema;
+use super::courier::deliver;
 use super::inbox::{Inbox, Parcel};
 use crate::memory::Reservation;
+use crate::wire::Marker;
+use crate::wire::action::{Acknowledge, Close, LaneAction};
 use crate::wire::ipc::{Decoded, Decoder};
 use crate::wire::ticket::{Resume, Ticket};
-use crate::wire::{ACKNOWLEDGE, CLOSE, LaneAction, Marker};
 use crate::{Compression, Connection, Error, ErrorKind, Result};
 
 /// An acknowledgement that the producer has not asked for waits this long for more to join it.
@@ -57,6 +60,7 @@ pub(super) struct Pump {
     pub window: Mutex<Window>,
     pub compression: Compression,
     pub resume_timeout: Duration,
+    pub released: Option<Arc<SetOnce<()>>>,
 }
 
 enum Fault {
@@ -114,13 +118,22 @@ struct Received {
 impl Pump {
     pub async fn run(self) {
         let duty = self.inbox.duty();
-        duty.end(tokio::select! {
-            outcome = self.receive() => outcome,
+        let outcome = tokio::select! {
+            outcome = self.receive() => outcome.map(|()| true),
             Err(error) = self.acknowledge() => Err(error),
-            () = self.inbox.closed() => Ok(()),
-        });
+            () = self.inbox.closed() => Ok(false),
+        };
+        // Before the end, the lane may be holding up its producer.
+        let patience = if matches!(outcome, Ok(true)) { ACKNOWLEDGE_DELAY } else { Duration::ZERO };
+        duty.end(outcome.map(drop));
         let close = async {
-            if let Err(error) = self.act(CLOSE, None).await {
+            if let Some(released) = &self.released
+                && timeout(patience, released.wait()).await.is_ok()
+            {
+                return;
+            }
+            let close = Close { name: self.name.clone(), partition: self.lane };
+            if let Err(error) = self.act(LaneAction::Close(close)).await {
                 tracing::debug!(%error, "a lane was not closed");
             }
         };
@@ -198,26 +211,18 @@ impl Pump {
             let prompted = progress.wait_for(|progress| progress.prompted > acknowledged);
             let _ = timeout(ACKNOWLEDGE_DELAY, prompted).await.is_ok();
             acknowledged = progress.borrow().consumed;
-            let window_bytes = self.window.lock().widen();
-            self.act(ACKNOWLEDGE, Some((acknowledged, window_bytes))).await?;
+            let (name, window) = (self.name.clone(), self.window.lock().widen());
+            let body = Acknowledge { name, partition: self.lane, page: acknowledged, window };
+            self.act(LaneAction::Acknowledge(body)).await?;
         }
         Ok(())
     }
 
-    async fn act(&self, kind: &str, page_and_window: Option<(u64, usize)>) -> Result<()> {
-        let (page, window) = page_and_window.unzip();
-        let action = LaneAction { name: self.name.clone(), partition: self.lane, page, window };
+    async fn act(&self, action: LaneAction) -> Result<()> {
         let mut retry = Retry::default();
-        loop {
-            let request = self.connection.request(action.encode(kind));
-            // Reading the empty answer ends the stream. Dropping it would reset it.
-            let call = async {
-                self.connection.client().do_action(request).await?.into_inner().message().await
-            };
-            match call.await {
-                Ok(_) => return Ok(()),
-                Err(status) => retry.after(status.into(), self).await?,
-            }
+        while let Err(status) = deliver(&self.connection, action.clone()).await {
+            retry.after(status.into(), self).await?;
         }
+        Ok(())
     }
 }

@@ -134,6 +134,35 @@ impl<'a> Layout<'a> {
     }
 }
 
+/// Just the bytes of the rows of an array without children, apart from its nulls.
+pub(crate) enum Flat<'a> {
+    /// Values, and the bytes in each, rounded up.
+    Values(Buffer, usize),
+    Bytes {
+        offsets: Buffer,
+        data: Buffer,
+    },
+    Views {
+        views: Buffer,
+        data: &'a [Buffer],
+    },
+}
+
+/// `None` for any other array, and for strings whose offsets would have to be renumbered from 0.
+pub(crate) fn flat(array: &dyn Array) -> Option<Flat<'_>> {
+    let first = |buffer: &Buffer, bytes| buffer.slice_with_length(0, bytes);
+    Some(match Layout::of(array) {
+        Layout::Bits(bits) => Flat::Values(first(&bits.sliced(), bits.len().div_ceil(8)), 1),
+        Layout::Fixed(values, width) => Flat::Values(first(values, array.len() * width), width),
+        Layout::Bytes(offsets, data) if offsets.get(0) == 0 => {
+            let data = first(data, offsets.get(array.len()));
+            Flat::Bytes { offsets: offsets.buffer.clone(), data }
+        }
+        Layout::Views(Views { views, data }) => Flat::Views { views: views.inner().clone(), data },
+        _ => return None,
+    })
+}
+
 /// Offsets, sizes, keys or run ends, of any integer type. Those that matter are never negative.
 #[derive(Clone, Copy)]
 pub(super) struct Ints<'a> {

@@ -27,6 +27,7 @@ mod text;
 mod views;
 mod walk;
 
+pub(crate) use column::{Flat, flat};
 pub use hash::{Level, hash_rows};
 pub use partitioner::Partitioner;
 pub(crate) use size::compact_if;

@@ -112,9 +112,8 @@ impl Framer {
 
     /// Stops waiting for more small messages to send along with those that were pushed.
     pub fn flush(&mut self) {
-        if !self.gathered.is_empty() {
-            self.open.push(self.gathered.split().freeze());
-        }
+        // Not split off, or each of thousands of streams would keep a page's worth of memory.
+        self.open.push(std::mem::take(&mut self.gathered).freeze());
         if self.open.bytes > 0 {
             self.ready.push_back(std::mem::take(&mut self.open));
         }

@@ -18,6 +18,7 @@ use arrow_flight::{FlightData, SchemaAsIpc};
 use bytes::Bytes;
 
 use super::Compression;
+use super::flat::FlatEncoder;
 use super::message::{ALIGNMENT, Message};
 use crate::error::panic_text;
 use crate::kernel::{logical_bytes, read_text};
@@ -32,6 +33,7 @@ const MAX_ROWS_WITHOUT_DATA: i64 = 1 << 26;
 pub(crate) struct Encoder {
     schema: SchemaRef,
     has_dictionaries: bool,
+    flat: FlatEncoder,
     plain: Stream,
     compressed: Option<Stream>,
     /// For `auto`: the pages to go until compression is tried again.
@@ -63,6 +65,7 @@ impl Encoder {
                 .iter()
                 .any(|f| is_dictionary(f.data_type())),
             schema,
+            flat: FlatEncoder::default(),
             plain: stream(plain),
             compressed: compressed.map(stream),
             resting: (compression == Compression::Auto).then_some(0),
@@ -76,15 +79,20 @@ impl Encoder {
     /// The page's dictionaries, and then its rows with `metadata`.
     pub fn page(&mut self, page: &RecordBatch, metadata: Bytes) -> Result<Vec<Message>> {
         let compressed = self.compressed.as_mut().filter(|_| self.resting.unwrap_or(0) == 0);
-        let stream = compressed.unwrap_or(&mut self.plain);
-        let mut encoder = match stream.encoder.take() {
-            Some(encoder) => encoder,
-            None => StreamEncoder::try_new_with_options(&self.schema, stream.options.clone())?,
+        let flat = compressed.is_none().then(|| self.flat.page(page)).flatten();
+        let messages = match flat {
+            Some(rows) => Some(vec![rows]),
+            None => {
+                let stream = compressed.unwrap_or(&mut self.plain);
+                let new =
+                    || StreamEncoder::try_new_with_options(&self.schema, stream.options.clone());
+                let mut encoder = stream.encoder.take().map_or_else(new, Ok)?;
+                let messages = split_stream(encoder.encode(page)?);
+                // An encoder remembers dictionaries, and would not send them again.
+                stream.encoder = (!self.has_dictionaries).then_some(encoder);
+                messages
+            }
         };
-        let messages = split_stream(encoder.encode(page)?);
-        // An encoder remembers dictionaries, and would not send them again.
-        stream.encoder = (!self.has_dictionaries).then_some(encoder);
-
         let unexpected = || Error::failed("Arrow encoded a page in an unexpected way");
         let mut messages = messages.ok_or_else(unexpected)?;
         let rows = messages.last_mut().ok_or_else(unexpected)?;

@@ -1,6 +1,8 @@
 //! What goes over the wire: tickets, actions, page markers and Arrow IPC messages.
 
+pub(crate) mod action;
 pub(crate) mod assembler;
+pub(crate) mod flat;
 mod framer;
 pub(crate) mod ipc;
 pub(crate) mod message;
@@ -14,7 +16,6 @@ pub(crate) mod ticket;
 use std::fmt;
 use std::str::FromStr;
 
-use arrow_flight::Action;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -75,35 +76,5 @@ impl Marker {
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         serde_json::from_slice(bytes)
             .map_err(|cause| Error::invalid(format!("a page's marker is garbled: {cause}")))
-    }
-}
-
-pub(crate) const ACKNOWLEDGE: &str = "acknowledge";
-pub(crate) const CLOSE: &str = "close";
-
-/// The body of both actions. `close` needs only the first two fields.
-#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct LaneAction {
-    pub name: String,
-    pub partition: usize,
-    pub page: Option<u64>,
-    pub window: Option<usize>,
-}
-
-impl LaneAction {
-    pub fn encode(&self, kind: &str) -> Action {
-        Action::new(kind, serde_json::to_vec(self).expect("text and numbers always serialise"))
-    }
-
-    /// `None` for an action that is not the exchange's.
-    pub fn decode(action: &Action) -> Option<Result<Self>> {
-        [ACKNOWLEDGE, CLOSE].contains(&action.r#type.as_str()).then(|| {
-            serde_json::from_slice(&action.body).map_err(|cause| {
-                Error::invalid(format!(
-                    "the body of the action '{}' is garbled: {cause}",
-                    action.r#type
-                ))
-            })
-        })
     }
 }

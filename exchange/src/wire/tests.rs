@@ -73,6 +73,16 @@ fn large_pieces_are_not_copied() {
 }
 
 #[test]
+fn a_stream_keeps_nothing_of_what_it_has_sent() {
+    let mut framer = Framer::new(SMALL_BYTES);
+    let body = vec![Bytes::from(vec![7; SMALL_BYTES - 1]); 16];
+    framer.push(Message { head: FlightData::new(), body }).unwrap();
+    let mut chunk = framer.pop().unwrap();
+    let copy = chunk.pop().unwrap();
+    assert!(copy.len() > 15 * SMALL_BYTES && copy.is_unique());
+}
+
+#[test]
 fn messages_cut_anywhere_come_out_whole_with_aligned_bodies() {
     let mut rng = StdRng::seed_from_u64(2);
     for longest in [30, 500, 200_000] {

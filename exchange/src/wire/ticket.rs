@@ -77,7 +77,8 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-    use crate::wire::{ACKNOWLEDGE, LaneAction, Marker};
+    use crate::wire::Marker;
+    use crate::wire::action::{ACTIONS, LaneAction};
 
     #[test]
     fn names_may_hold_slashes_and_question_marks() {
@@ -128,8 +129,11 @@ mod tests {
             if let Ok(marker) = Marker::decode(&bytes) {
                 assert_eq!(Marker::decode(&marker.encode()).unwrap(), marker);
             }
-            if let Some(Ok(action)) = LaneAction::decode(&Action::new(ACKNOWLEDGE, bytes)) {
-                assert_eq!(LaneAction::decode(&action.encode(ACKNOWLEDGE)), Some(Ok(action)));
+            for (kind, _) in ACTIONS {
+                if let Some(Ok(actions)) = LaneAction::decode(&Action::new(kind, bytes.clone())) {
+                    let batch = LaneAction::encode_batch(actions.iter());
+                    assert_eq!(LaneAction::decode(&batch), Some(Ok(actions)));
+                }
             }
         }
         assert!(parsed > 1000);

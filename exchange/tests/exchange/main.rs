@@ -1,5 +1,6 @@
 //! The exchange through its public API, with real sockets and files.
 
+mod actions;
 mod backpressure;
 mod disk;
 mod network;

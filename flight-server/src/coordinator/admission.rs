@@ -65,6 +65,11 @@ impl Admission {
         }
     }
 
+    /// Whether a query that came now would be refused.
+    pub fn is_full(&self) -> bool {
+        self.slots.available_permits() == 0 && self.queued() >= self.limits.max_queued
+    }
+
     pub fn running(&self) -> usize {
         self.limits.max_queries - self.slots.available_permits()
     }

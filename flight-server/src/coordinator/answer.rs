@@ -53,6 +53,19 @@ impl Drop for Attended {
     }
 }
 
+/// Ends a query whose driver has panicked, since others may be waiting for that.
+struct Driven(Arc<Query>);
+
+impl Drop for Driven {
+    fn drop(&mut self) {
+        self.0.end(Err(&vanished()));
+    }
+}
+
+fn vanished() -> Error {
+    Error::failed("the query stopped without an answer")
+}
+
 pub(super) enum Delivery {
     /// The result of one attempt, and where to say how reading it ended.
     Pages(OutputBuffer, oneshot::Sender<Result<()>>),
@@ -160,9 +173,12 @@ impl Deferred {
         let (deliver, deliveries) = mpsc::unbounded_channel();
         let (coordinator, query) = (Arc::clone(coordinator), Arc::clone(&attended.0));
         tokio::spawn(async move {
+            let _driven = Driven(Arc::clone(&query));
             let sink =
                 if analyze.is_some() { Sink::Nowhere } else { Sink::Client(deliver.clone()) };
             let outcome = coordinator.run(&query, &job, Some(forecast), &sink, queues).await;
+            // A table that is dropped once the query has ended must not live on in its plan.
+            drop(job);
             query.end(outcome.as_ref().copied());
             if let Some(options) = analyze.filter(|_| outcome.is_ok()) {
                 let _ = deliver.send(Delivery::Plan(render(
@@ -174,7 +190,7 @@ impl Deferred {
             let _ = deliver.send(Delivery::End(outcome));
         });
         // A driver that panicked sends no end, and that must not look like one.
-        let vanished = Delivery::End(Err(Error::failed("the query stopped without an answer")));
+        let vanished = Delivery::End(Err(vanished()));
         let deliveries = UnboundedReceiverStream::new(deliveries).chain(stream::iter([vanished]));
         let parts = deliveries.scan(attended, |_, delivery| {
             std::future::ready(match delivery {

@@ -12,8 +12,8 @@ use datafusion::logical_expr::LogicalPlan;
 use flightx_exchange::internal::plain_schema;
 use flightx_exchange::{Distribution, ErrorKind, OutputBuffer};
 use flightx_planner::fragment::{DistributedPlan, Phase, WriteTo};
-use futures::TryStreamExt;
 use futures::future::select_all;
+use futures::{TryFutureExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
@@ -90,6 +90,15 @@ impl Sink {
         })
     }
 
+    /// Ends the client's stream, which has had every row.
+    fn answer(&self, query: &Query) {
+        if let Self::Client(deliveries) = self
+            && query.answer()
+        {
+            let _ = deliveries.send(Delivery::End(Ok(())));
+        }
+    }
+
     async fn consume(&self, buffer: &OutputBuffer) -> Result<()> {
         match self {
             Self::Exchange(_) => {}
@@ -156,8 +165,16 @@ impl Coordinator {
         sink: &Sink,
         queues: bool,
     ) -> Result<()> {
+        // The last query of this client may still hold a slot and memory.
+        let admitted = async {
+            match self.admission.is_full() {
+                true => self.queries.all_settled().await,
+                false => self.queries.settled().await,
+            }
+            self.admission.admit().await
+        };
         let _slot = match queues {
-            true => Some(query.unless_aborted(self.admission.admit()).await?),
+            true => Some(query.unless_aborted(admitted).await?),
             false => None,
         };
         let mut losses: Vec<Error> = Vec::new();
@@ -215,8 +232,13 @@ impl Coordinator {
                     return tokio::try_join!(resolve(phase, &buffer), stage.run()).map(drop);
                 }
                 let buffer = output.insert(stage.prepare(sink.buffer(job, &plan)?).await?);
-                let mut consumed =
-                    std::pin::pin!(futures::future::maybe_done(sink.consume(buffer)));
+                let consumed = sink.consume(buffer).inspect_ok(|()| {
+                    // The client need not wait for the workers to let go of their tasks.
+                    if !workers.is_empty() {
+                        sink.answer(query);
+                    }
+                });
+                let mut consumed = std::pin::pin!(futures::future::maybe_done(consumed));
                 let mut running = Box::pin(stage.run());
                 tokio::select! {
                     outcome = &mut running => outcome?,
@@ -232,7 +254,9 @@ impl Coordinator {
                     never = stage.watch() => match never {},
                 }
             };
+            // A worker that is lost after the last row has lost nothing.
             let outcome = query.unless_aborted(work).await;
+            let outcome = if query.is_answered() { Ok(()) } else { outcome };
             if let (Err(error), Some(buffer)) = (&outcome, &output) {
                 buffer.fail(error.clone().into());
             }

@@ -14,6 +14,7 @@ use tokio::sync::SetOnce;
 use crate::node::TaskUpdate;
 use crate::{Error, Result, statement};
 
+const SETTLING: Duration = Duration::from_millis(100);
 const HISTORY: usize = 200;
 const FILL_POINTS: usize = 240;
 const SUMMARY_SQL_BYTES: usize = 500;
@@ -37,6 +38,7 @@ pub(crate) struct Query {
     started_at: SystemTime,
     started: Instant,
     aborted: SetOnce<Error>,
+    ended: SetOnce<()>,
     record: Mutex<Record>,
     totals: Arc<Mutex<Totals>>,
 }
@@ -44,6 +46,8 @@ pub(crate) struct Query {
 #[derive(Default)]
 struct Record {
     state: State,
+    /// Its client has every row, and only the workers' last statistics are missing.
+    is_answered: bool,
     error: Option<String>,
     elapsed: Option<Duration>,
     attempt: usize,
@@ -95,6 +99,7 @@ impl Queries {
             started_at: SystemTime::now() - started.elapsed(),
             started,
             aborted: SetOnce::new(),
+            ended: SetOnce::new(),
             record: Mutex::default(),
             totals: if listed { Arc::clone(&self.totals) } else { Arc::default() },
         });
@@ -121,6 +126,21 @@ impl Queries {
         found.ok_or_else(|| Error::not_found(format!("there is no query '{id}'")))
     }
 
+    /// Waits until the queries that have been answered have also ended. Whoever has read a result
+    /// then finds its statistics complete, and its slot, tasks and memory free.
+    pub async fn all_settled(&self) {
+        let answered = |query: &&Arc<Query>| !query.ended.initialized() && query.is_answered();
+        let answered = Vec::from_iter(self.listed.lock().1.iter().filter(answered).cloned());
+        for query in answered {
+            query.settled().await;
+        }
+    }
+
+    /// The same, but gives up soon: a frozen worker of one query must not hold up everybody.
+    pub async fn settled(&self) {
+        let _ = tokio::time::timeout(SETTLING, self.all_settled()).await;
+    }
+
     pub fn totals(&self) -> Totals {
         self.totals.lock().clone()
     }
@@ -135,10 +155,34 @@ impl Query {
         !matches!(self.state(), State::Queued | State::Running)
     }
 
-    /// Stops the query on every node, with this as its error. One that has ended stays as it is.
+    /// Says that the client has been given every row. From here on the query can only finish, so it
+    /// is `false` if it has been aborted.
+    pub fn answer(&self) -> bool {
+        let mut record = self.record.lock();
+        record.is_answered = record.elapsed.is_none();
+        record.is_answered
+    }
+
+    pub fn is_answered(&self) -> bool {
+        self.record.lock().is_answered
+    }
+
+    /// If it has been answered, waits until it has ended.
+    pub async fn settled(&self) {
+        if self.is_answered() {
+            self.ended.wait().await;
+        }
+    }
+
+    /// Stops the query on every node, with this as its error. One that has been answered, or has
+    /// ended, stays as it is.
     pub fn abort(&self, reason: Error) {
-        self.end(Err(&reason));
-        let _ = self.aborted.set(reason);
+        let mut record = self.record.lock();
+        if !record.is_answered {
+            self.end_in(&mut record, Err(&reason));
+            drop(record);
+            let _ = self.aborted.set(reason);
+        }
     }
 
     pub fn kill(&self) {
@@ -156,8 +200,11 @@ impl Query {
 
     /// The first outcome counts.
     pub fn end(&self, outcome: Result<(), &Error>) {
-        let mut record = self.record.lock();
-        if record.elapsed.is_some() {
+        self.end_in(&mut self.record.lock(), outcome);
+    }
+
+    fn end_in(&self, record: &mut Record, outcome: Result<(), &Error>) {
+        if self.ended.set(()).is_err() {
             return;
         }
         record.elapsed = Some(self.started.elapsed());
@@ -269,5 +316,30 @@ impl FillHistory {
             self.spacing_ms = 2 * now_ms / FILL_POINTS as u64;
         }
         self.points.push((now_ms, fill));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_answered_query_can_only_finish_and_is_waited_for() {
+        let queries = Queries::new();
+        let [answered, killed, _running] =
+            [(); 3].map(|()| queries.begin("", Instant::now(), true));
+        killed.kill();
+        assert!(!killed.answer() && queries.all_settled().now_or_never().is_some());
+
+        assert!(answered.answer());
+        answered.kill();
+        queries.settled().await;
+        let mut settled = Box::pin(queries.all_settled());
+        assert!((&mut settled).now_or_never().is_none());
+        answered.end(Ok(()));
+        assert!(settled.now_or_never().is_some());
+        assert_eq!([answered.state(), killed.state()], [State::Finished, State::Cancelled]);
     }
 }

@@ -23,11 +23,9 @@ use super::Coordinator;
 use super::queries::Query;
 use super::workers::Member;
 use crate::control::{HEARTBEAT, NO_BODY, Order, Refusal};
-use crate::node::{Address, Run, RunSpec, TaskSpec, TaskUpdate};
+use crate::node::{Address, COORDINATOR, Run, RunSpec, TaskSpec, TaskUpdate};
 use crate::{Error, Result};
 
-/// The coordinator's index among a run's nodes. The workers follow.
-const COORDINATOR: usize = 0;
 /// How long the last statistics are waited for.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -139,8 +137,8 @@ impl<'a> Stage<'a> {
             let local = local.into_iter().map(|task| (task, plan.fragments[task.fragment].local()));
             let report_filter =
                 Box::new(move |id, part| drop(events.send(Event::Filter(id, part))));
-            let state = spec.state(&node).await?;
-            Ok((remote, Run::new(&node, spec, &state, local.collect(), output, report_filter)?))
+            let context = node.context(&spec).await?;
+            Ok((remote, Run::new(&node, spec, &context, local.collect(), output, report_filter)?))
         });
         let (remote, run) = made.await?;
         let run = self.coordinator.node.publish(run)?;

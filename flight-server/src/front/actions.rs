@@ -19,10 +19,11 @@ use crate::coordinator::State;
 use crate::{Error, Result};
 
 pub(super) const STATUS: &str = "status";
+const QUERY: &str = "query";
 
 pub(super) const ALL: [(&str, &str); 10] = [
     (STATUS, "This node's tasks, buffered bytes and spilled bytes, as JSON"),
-    ("query", "The state, plan and statistics of the query whose id is the body, as JSON"),
+    (QUERY, "The state, plan and statistics of the query whose id is the body, as JSON"),
     ("kill", "Cancels the query whose id is the body"),
     ("CancelFlightInfo", "Cancels a query"),
     ("CancelQuery", "Cancels a query, for older clients"),
@@ -53,7 +54,11 @@ impl Sql {
         let (call, Action { r#type: kind, body }) = (self.call(&request)?, request.into_inner());
         let query = || self.coordinator.queries.get(&String::from_utf8_lossy(&body));
         let reply = match kind.as_str() {
-            "query" => answer(query()?.details().to_string()),
+            QUERY => {
+                let query = query()?;
+                query.settled().await;
+                answer(query.details().to_string())
+            }
             "kill" => {
                 query()?.kill();
                 stream::empty().boxed()

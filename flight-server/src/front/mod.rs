@@ -19,7 +19,7 @@ use arrow_flight::{
     Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo,
     HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
 };
-use flightx_exchange::internal::{action_buffer, respond, ticket_buffer};
+use flightx_exchange::internal::{LaneAction, act, respond, ticket_buffer};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use tokio::sync::mpsc;
@@ -189,19 +189,25 @@ impl Front {
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Replies<arrow_flight::Result>> {
-        if let Some(name) = action_buffer(request.get_ref()).transpose()? {
-            if name.starts_with(INTERNAL) {
+        let on_lane = |action: &LaneAction| {
+            if action.buffer().starts_with(INTERNAL) {
                 Self::check_node(&request)?;
-                return self.node.buffers.do_action(request).await;
+                return Ok(act(&self.node.buffers, action)?);
             }
-            let named = self.for_client(&request)?.coordinator.exchanges.get(&name)?;
-            return named.service.do_action(request).await;
+            let exchanges = &self.for_client(&request)?.coordinator.exchanges;
+            Ok(act(&exchanges.get(action.buffer())?.service, action)?)
+        };
+        if let Some(answer) = LaneAction::carry_out(request.get_ref(), on_lane) {
+            return answer.map(Response::new);
         }
         if request.get_ref().r#type == actions::STATUS {
-            let status = self
-                .sql
-                .as_ref()
-                .map_or_else(|| self.node.status(), |sql| sql.coordinator.status());
+            let status = match &self.sql {
+                Some(Sql { coordinator, .. }) => {
+                    coordinator.queries.settled().await;
+                    coordinator.status()
+                }
+                None => self.node.status(),
+            };
             return Ok(Response::new(one(arrow_flight::Result::new(
                 serde_json::json!(status).to_string(),
             ))));

@@ -1,5 +1,6 @@
 //! What a coordinator and a worker have in common: tasks, their buffers, and connections to peers.
 
+mod context;
 pub(crate) mod listener;
 mod pool;
 mod process;
@@ -14,8 +15,9 @@ use flightx_exchange::{Connection, ExchangeService, tuned_endpoint};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use self::context::Context;
 pub(crate) use self::process::{Process, Resources, stopping};
-pub(crate) use self::run::{Run, RunSpec, TaskSpec, TaskUpdate};
+pub(crate) use self::run::{COORDINATOR, Run, RunSpec, TaskSpec, TaskUpdate};
 use crate::Result;
 use crate::security::{Gate, Trust};
 
@@ -34,6 +36,7 @@ pub(crate) struct Node {
     joined: Option<String>,
     runs: Mutex<HashMap<String, Arc<Run>>>,
     connections: Mutex<HashMap<Address, Connection>>,
+    last_context: Mutex<Option<Arc<Context>>>,
     totals: Mutex<Totals>,
 }
 
@@ -74,6 +77,7 @@ impl Node {
             joined,
             runs: Mutex::default(),
             connections: Mutex::default(),
+            last_context: Mutex::default(),
             totals: Mutex::default(),
         })
     }

@@ -8,22 +8,24 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use datafusion::common::{DataFusionError, internal_datafusion_err};
-use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
-use datafusion::logical_expr::{LogicalPlan, SetVariable, Statement};
-use datafusion::prelude::SessionContext;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use flightx_exchange::internal::until_released;
 use flightx_exchange::{LaneState, LaneStats, OutputBuffer, Source};
 use flightx_planner::filters::{FilterBoard, KeyFilter};
-use flightx_planner::optimizer;
 use flightx_planner::settings::Settings;
 use flightx_planner::task::{Host, Task, TaskPlan, TaskStats};
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
+use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::context::Context;
 use super::{Address, INTERNAL, Node};
 use crate::{Error, Result, tables};
 
+/// The coordinator's index among a run's nodes. The workers follow.
+pub(crate) const COORDINATOR: usize = 0;
 /// A consumer closes its lane when it leaves, and gives up trying long before this.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
@@ -65,6 +67,8 @@ struct Shared {
     spec: RunSpec,
     filters: FilterBoard,
     report_filter: FilterReporter,
+    /// Once one node has released the run, all the others do.
+    released: Arc<SetOnce<()>>,
 }
 
 pub(crate) struct Run {
@@ -80,23 +84,6 @@ impl RunSpec {
     fn buffer_name(&self, fragment: usize, task: usize) -> String {
         format!("{INTERNAL}{}.{fragment}.{task}", self.key)
     }
-
-    /// The state that the session had when the query was planned, less its catalog.
-    pub async fn state(&self, node: &Node) -> Result<SessionState> {
-        let mut state = node.resources.state.clone();
-        if !self.overrides.is_empty() {
-            // SET also renews the functions that hold a setting, such as the time zone.
-            let context = SessionContext::new_with_state(state);
-            for (variable, value) in self.overrides.iter().cloned() {
-                let set = Statement::SetVariable(SetVariable { variable, value });
-                context.execute_logical_plan(LogicalPlan::Statement(set)).await?;
-            }
-            state = context.state();
-        }
-        state.config_mut().options_mut().extensions.insert(self.settings.clone());
-        optimizer::configure(state.config_mut().options_mut(), self.settings.drivers.unwrap_or(1));
-        Ok(state)
-    }
 }
 
 impl Run {
@@ -104,18 +91,20 @@ impl Run {
     pub fn new(
         node: &Arc<Node>,
         spec: RunSpec,
-        state: &SessionState,
+        context: &Context,
         plans: Vec<(TaskSpec, TaskPlan)>,
         mut output: Option<OutputBuffer>,
         report_filter: FilterReporter,
     ) -> Result<Self> {
+        let is_coordinator = spec.own == COORDINATOR;
         let settings = spec.settings.clone().within(node.resources.memory_limit);
-        let filters = FilterBoard::default();
-        let shared = Arc::new(Shared { node: Arc::downgrade(node), spec, filters, report_filter });
+        let ((filters, released), weak) = (Default::default(), Arc::downgrade(node));
+        let shared = Arc::new(Shared { node: weak, spec, filters, report_filter, released });
         let (lends_output, memory) = (output.is_some(), &node.resources.exchange_memory);
         let tasks = plans.into_iter().map(|(spec, plan)| {
             let host = Arc::new(TaskHost { shared: Arc::clone(&shared), spec });
-            let context = TaskContext::from(state);
+            let context =
+                if is_coordinator { context.whole() } else { context.without_functions() };
             let settings = match spec.is_toward_client {
                 true => settings.clone().toward_client(spec.consumers == 0),
                 false => settings.clone(),
@@ -220,6 +209,7 @@ impl Node {
     ) -> impl Future<Output = Vec<TaskUpdate>> + use<> {
         let run = self.run(key).filter(|run| run.running.close());
         if let Some(run) = &run {
+            let _ = run.shared.released.set(());
             for (spec, task) in run.tasks.iter().skip(run.lends_output.into()) {
                 self.buffers.withdraw(&run.shared.spec.buffer_name(spec.fragment, spec.task));
                 task.output().fail(reason.clone().into());
@@ -271,7 +261,8 @@ impl TaskHost {
             return Ok(Source::local(node.buffers.buffer(&name)?, lane));
         }
         let peer = run.nodes.get(at).ok_or_else(|| Error::failed("a task is on no node"))?;
-        Ok(Source::remote(node.connection(peer)?, name, lane))
+        let source = Source::remote(node.connection(peer)?, name, lane);
+        Ok(until_released(source, Arc::clone(&self.shared.released)))
     }
 }
 

@@ -7,7 +7,7 @@ mod metrics;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::extract::{Path, State};
+use axum::extract::{Path, Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -33,15 +33,17 @@ pub(crate) fn start(port: Port, guard: Guard, coordinator: Arc<Coordinator>) -> 
     let files = assets::ASSETS.iter().fold(Router::new(), |router, &(path, kind, content)| {
         router.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], content)))
     });
-    let router = files
+    let router = Router::new()
         .route("/api/cluster", get(cluster))
         .route("/api/workers", list("workers", Listing::Workers))
         .route("/api/exchanges", list("exchanges", Listing::Exchanges))
         .route("/api/queries", list("queries", Listing::Queries))
+        .route("/metrics", get(metrics))
+        .route_layer(middleware::map_request_with_state(Arc::clone(&coordinator), settled))
         .route("/api/queries/{id}", get(query))
         .route("/api/queries/{id}/kill", post(kill))
-        .route("/metrics", get(metrics))
         .route(guard::HEALTH, get(health))
+        .merge(files)
         .layer(middleware::from_fn_with_state(Arc::new(guard), guard::check))
         .with_state(coordinator);
     tokio::spawn(axum::serve(Connections(port.open(tls), address), router).into_future());
@@ -70,6 +72,11 @@ fn not_found(error: Error) -> Response {
     (StatusCode::NOT_FOUND, Json(json!({ "error": error.to_string() }))).into_response()
 }
 
+async fn settled(State(coordinator): Shared, request: Request) -> Request {
+    coordinator.queries.settled().await;
+    request
+}
+
 async fn cluster(State(coordinator): Shared) -> Json<Value> {
     let queries = coordinator.queries.all();
     Json(json!({
@@ -84,10 +91,13 @@ async fn cluster(State(coordinator): Shared) -> Json<Value> {
 }
 
 async fn query(State(coordinator): Shared, Path(id): Path<String>) -> Response {
-    coordinator
-        .queries
-        .get(&id)
-        .map_or_else(not_found, |query| Json(query.details()).into_response())
+    match coordinator.queries.get(&id) {
+        Ok(query) => {
+            query.settled().await;
+            Json(query.details()).into_response()
+        }
+        Err(error) => not_found(error),
+    }
 }
 
 async fn kill(State(coordinator): Shared, Path(id): Path<String>) -> Response {

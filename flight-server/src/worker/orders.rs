@@ -92,19 +92,18 @@ impl Service {
         tasks: Vec<(TaskSpec, usize)>,
         plans: Bytes,
     ) -> Result<Run> {
-        let state = spec.state(&self.node).await?;
-        let (context, mut rest) = (state.task_ctx(), &plans[..]);
+        let (context, mut rest) = (self.node.context(&spec).await?, &plans[..]);
         let plans = tasks.into_iter().map(|(task, bytes)| {
             let plan =
                 rest.split_off(..bytes).ok_or_else(|| Error::invalid("a plan is cut short"))?;
-            Ok((task, TaskPlan::decode(plan, &context)?))
+            Ok((task, TaskPlan::decode(plan, &context.for_decoding)?))
         });
         let plans = plans.collect::<Result<_>>()?;
         let (link, key) = (Arc::clone(&self.link), spec.key.clone());
         let report_filter = Box::new(move |id, part: KeyFilter| {
             link.send(&Notice::Filter { key: key.clone(), id }, part.encode_to_vec().into());
         });
-        Run::new(&self.node, spec, &state, plans, None, report_filter)
+        Run::new(&self.node, spec, &context, plans, None, report_filter)
     }
 
     pub fn drop_tasks(&self, reason: &Error) {

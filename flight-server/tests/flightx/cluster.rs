@@ -109,7 +109,9 @@ impl Cluster {
         let rows = self.open(sql).unwrap_or_else(|error| panic!("{error}\n{sql}"));
         let id = id_of(&rows);
         let answer = read(rows).unwrap_or_else(|error| panic!("{error}\n{}", self.report(&id)));
-        (answer, self.final_report(&id))
+        let report = self.report(&id);
+        assert!(report.has_ended(), "whoever has the rows finds the query ended\n{report}");
+        (answer, report)
     }
 
     /// Requires DataFusion's rows, in any order.

@@ -143,6 +143,10 @@ impl State {
         Ok(self.started_writers - 1)
     }
 
+    pub fn queued_bytes(&self) -> usize {
+        self.budget.queued_bytes
+    }
+
     pub fn left_lanes(&self) -> Vec<usize> {
         (0..self.lanes.len()).filter(|lane| self.lanes[*lane].status == Status::Left).collect()
     }

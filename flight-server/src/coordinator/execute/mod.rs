@@ -69,6 +69,7 @@ impl Coordinator {
                 Ok(Answer::Plan(answer::render(report, || serde_json::json!(report), options)))
             }
             Next::CreateExchange(spec, job) => {
+                self.queries.settled().await;
                 let job = Arc::new(job);
                 let attempt = self.plan_attempt(&job, None).await?;
                 let named = self.exchanges.create(spec, Some(job.schema()))?;
@@ -106,7 +107,10 @@ impl Request {
     async fn plan(&self) -> Result<Next> {
         let (coordinator, state) = (&self.coordinator, self.caller.session.context.state());
         let answer = match statement::parse(&self.sql, state.config_options())? {
-            Statement::Show(listing) => Answer::Rows(coordinator.listing(listing)?),
+            Statement::Show(listing) => {
+                coordinator.queries.settled().await;
+                Answer::Rows(coordinator.listing(listing)?)
+            }
             Statement::Kill(id) => {
                 coordinator.queries.get(&id)?.kill();
                 Answer::Nothing
@@ -167,6 +171,7 @@ impl Request {
                 if matches!(left.logical_plan(), LogicalPlan::Ddl(_)) {
                     return Err(Error::invalid(format!("{name} is not supported")));
                 }
+                self.coordinator.queries.settled().await;
                 self.coordinator.forget_dropped_tables();
             }
             LogicalPlan::Statement(Command::TransactionStart(_) | Command::TransactionEnd(_)) => {
