@@ -21,7 +21,10 @@ impl Isa {
         #[cfg(target_arch = "x86_64")]
         let vector = {
             let avx2 = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("popcnt");
-            let avx512 = avx2 && is_x86_feature_detected!("avx512f");
+            let avx512 = avx2
+                && is_x86_feature_detected!("avx512f")
+                && is_x86_feature_detected!("avx512bw")
+                && is_x86_feature_detected!("avx512vbmi2");
             [avx2.then_some(Kind::Avx2), avx512.then_some(Kind::Avx512)]
         };
         #[cfg(not(target_arch = "x86_64"))]

@@ -35,12 +35,12 @@ impl Rows for Span {
     }
 }
 
-/// A batch's rows are numbered in `u32`, to keep the lists small; nested values may need more.
+/// A batch's rows are numbered in `u16`, to keep the lists small; nested values may need more.
 pub(super) trait RowNumber: Copy {
     fn index(self) -> usize;
 }
 
-impl RowNumber for u32 {
+impl RowNumber for u16 {
     fn index(self) -> usize {
         self as usize
     }

@@ -137,7 +137,9 @@ fn every_instruction_set_gives_the_same_lanes_and_lists() {
     let rng = &mut StdRng::seed_from_u64(2);
     for lanes in (2..=18).chain([64, 4096]) {
         let mut groups = Groups::default();
-        for (rows, distinct) in [(1, 9), (15, 9), (64, 1), (1003, 3), (1003, u64::MAX), (16, 9)] {
+        let sizes =
+            [(1, 9), (15, 9), (256, 1), (1003, 3), (1 << 16, u64::MAX), (1003, 99), (16, 9)];
+        for (rows, distinct) in sizes {
             let key = |_| rng.random_range(0..distinct);
             let key: ArrayRef = Arc::new(UInt64Array::from_iter_values((0..rows).map(key)));
             let keys = [key.clone(), key];
@@ -150,7 +152,7 @@ fn every_instruction_set_gives_the_same_lanes_and_lists() {
                 let portable = lanes_with(Isa::PORTABLE);
                 let mut expected = vec![Vec::new(); lanes];
                 for (row, &lane) in portable.iter().enumerate() {
-                    expected[lane as usize].push(row as u32);
+                    expected[lane as usize].push(row as u16);
                 }
                 for isa in Isa::supported() {
                     assert_eq!(lanes_with(isa), portable, "{isa:?}");
