@@ -10,7 +10,10 @@ use tokio::runtime::{self, Handle};
 /// With more than this waiting for the network, a writer lets the tasks that send it go first.
 const BACKLOG_BYTES: usize = 1 << 20;
 /// After so many turns in a row in which no page moved, the readers lack something other than a core.
-const IDLE_TURNS: usize = 4;
+/// A busy tokio runtime looks at its sockets once in 61.
+const IDLE_TURNS: usize = 64;
+/// For each lane beyond the first, the most turns that a writer passes up at a time.
+const TURNS_PER_LANE: usize = 4;
 
 /// What a buffer's writers know of the tasks that send its pages.
 #[derive(Debug, Default)]
@@ -29,14 +32,15 @@ impl Senders {
     }
 
     /// A writer is one task against one sender for each lane. Where they compete for the threads of
-    /// one runtime, equal turns would keep the buffer full, and send every page cold.
+    /// one runtime, equal turns would keep the buffer full, and send every page cold. Senders that have
+    /// not come yet may be waiting for the same threads.
     pub async fn let_in(&self, lanes: usize, queued_bytes: impl Fn() -> usize) {
         let is_here = |id| Handle::try_current().is_ok_and(|handle| handle.id() == id);
-        if !self.runtime.get().copied().is_some_and(is_here) {
+        if !self.runtime.get().copied().is_none_or(is_here) {
             return;
         }
         let (mut before, mut idle_turns) = (None, 0);
-        for _ in 1..lanes {
+        for _ in 0..TURNS_PER_LANE * (lanes - 1) {
             let now = (queued_bytes(), self.pages_taken.load(Relaxed));
             idle_turns = if before.replace(now) == Some(now) { idle_turns + 1 } else { 0 };
             if now.0 <= BACKLOG_BYTES || idle_turns == IDLE_TURNS {
@@ -80,9 +84,9 @@ mod tests {
         let [own, other] =
             [(); 2].map(|()| runtime::Builder::new_current_thread().build().unwrap());
         let (senders, _entered, much) = (Senders::default(), own.enter(), BACKLOG_BYTES + 1);
-        assert_eq!(turns(&senders, much, || ()), 0, "nobody reads");
+        assert_eq!(turns(&senders, much, || ()), IDLE_TURNS, "nobody reads yet");
         senders.took_page();
-        assert_eq!(turns(&senders, much, || senders.took_page()), 63);
+        assert_eq!(turns(&senders, much, || senders.took_page()), 63 * TURNS_PER_LANE);
         assert_eq!(turns(&senders, much, || ()), IDLE_TURNS, "the readers are stalled");
         assert_eq!(turns(&senders, BACKLOG_BYTES, || senders.took_page()), 0);
         let _entered = other.enter();
