@@ -250,3 +250,19 @@ fn both_zeros_are_one_partition_of_a_window_as_they_are_one_group() {
         cluster.expect(&sql, &groups, 0).runs("Window", WORKERS);
     }
 }
+
+#[test]
+fn a_like_of_several_pieces_keeps_the_same_rows_wherever_it_stands() {
+    let cluster = Cluster::over_samples();
+    let text = "CAST(id AS VARCHAR)";
+    for condition in [
+        format!("{text} LIKE '%1%2%'"),
+        format!("nullif({text}, '7') NOT LIKE '1%1'"),
+        format!("CASE WHEN g > 9 THEN {text} LIKE '%12%2' ELSE CAST(x AS VARCHAR) LIKE '1%0%' END"),
+    ] {
+        let sql = format!("SELECT x, id FROM events WHERE {condition}");
+        let (expected, report) = (cluster.lake.answer(&sql).unwrap(), cluster.check(&sql));
+        assert!((1..12_000).contains(&expected.rows.len()), "{sql}");
+        assert_eq!(report.runs("Filter", WORKERS).rows("Filter") as usize, expected.rows.len());
+    }
+}

@@ -4,6 +4,7 @@
 mod blame;
 mod clock;
 mod guard;
+mod like;
 mod lists;
 mod local;
 mod memory;
@@ -123,7 +124,7 @@ impl Workshop {
         let children = node.children().into_iter().map(|child| self.bind(child, runners));
         let children = children.collect::<Result<Vec<_>>>()?;
         let bound = match node.downcast_ref::<Step>() {
-            None => replace_children_if_necessary(Arc::clone(node), children)?,
+            None => like::by_pieces(replace_children_if_necessary(Arc::clone(node), children)?)?,
             Some(step) => {
                 let mut step = step.clone();
                 step.input = children.into_iter().next();
