@@ -263,6 +263,6 @@ fn a_like_of_several_pieces_keeps_the_same_rows_wherever_it_stands() {
         let sql = format!("SELECT x, id FROM events WHERE {condition}");
         let (expected, report) = (cluster.lake.answer(&sql).unwrap(), cluster.check(&sql));
         assert!((1..12_000).contains(&expected.rows.len()), "{sql}");
-        assert_eq!(report.runs("Filter", WORKERS).rows("Filter") as usize, expected.rows.len());
+        assert_eq!(report.runs("Filter", WORKERS).rows("Filter"), expected.rows.len());
     }
 }
