@@ -78,7 +78,9 @@ impl Writer {
             }
             None => self.write_rows(batch).await?,
         };
-        self.let_readers_in().await;
+        if self.shared.level == Level::Local && std::mem::take(&mut self.made_page) {
+            give_way().await;
+        }
         self.midway = false;
         Ok(flow)
     }
@@ -137,7 +139,12 @@ impl Writer {
     async fn write_rows(&mut self, batch: RecordBatch) -> Result<Flow> {
         let mut batch = Some(batch);
         let pages = self.shared.distribution.half_built_pages();
-        while let Some(room) = self.admit(pages).await? {
+        loop {
+            if self.shared.level != Level::Local && std::mem::take(&mut self.made_page) {
+                let queued_bytes = || self.shared.with(|state, _| state.queued_bytes());
+                self.shared.senders.let_in(pages, queued_bytes).await;
+            }
+            let Some(room) = self.admit(pages).await? else { return Ok(Flow::Unwanted) };
             let done = self.staged(room, |stage, out| {
                 if let Some(batch) = batch.take() {
                     stage.load(batch)?;
@@ -147,22 +154,7 @@ impl Writer {
             if done {
                 return Ok(Flow::Wanted);
             }
-            if self.shared.level != Level::Local {
-                self.let_readers_in().await;
-            }
         }
-        Ok(Flow::Unwanted)
-    }
-
-    async fn let_readers_in(&mut self) {
-        if !std::mem::take(&mut self.made_page) {
-            return;
-        }
-        if self.shared.level == Level::Local {
-            return give_way().await;
-        }
-        let queued_bytes = || self.shared.with(|state, _| state.queued_bytes());
-        self.shared.senders.let_in(self.shared.distribution.half_built_pages(), queued_bytes).await;
     }
 
     /// Waits for room, which the caller must settle before it next waits.

@@ -89,7 +89,12 @@ async fn an_empty_buffer_admits_a_row_larger_than_its_limit() {
     let buffer = OutputBuffer::builder(huge.schema(), hash(2)).limit_bytes(4096).build().unwrap();
     let mut writer = buffer.writer().unwrap();
     assert!(writer.write(huge.clone()).now_or_never().is_some());
-    assert!(writer.write(huge).now_or_never().is_none());
+    // Often enough to tell waiting for room from giving way.
+    let mut second = pin!(writer.write(huge));
+    for _ in 0..100 {
+        assert!(poll!(&mut second).is_pending());
+    }
+    assert!(buffer.stats().backpressured);
 }
 
 #[tokio::test]
