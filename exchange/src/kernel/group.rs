@@ -178,7 +178,12 @@ mod x86 {
             // SAFETY: `block` is the 32 bytes that are read, and the load needs no alignment.
             let lanes = unsafe { _mm256_loadu_si256(block.as_ptr().cast()) };
             let masks = _mm256_movemask_epi8(_mm256_cmpeq_epi8(lanes, lane)).to_le_bytes();
-            for (mask, positions) in masks.map(|mask| (mask, POSITIONS[usize::from(mask)])) {
+            // Not `masks.map`: it lacks these instructions, so a closure from here is never inlined into it.
+            let mut all_positions = [0; 4];
+            for (positions, mask) in all_positions.iter_mut().zip(masks) {
+                *positions = POSITIONS[usize::from(mask)];
+            }
+            for (mask, positions) in masks.into_iter().zip(all_positions) {
                 let positions = _mm_cvtepu8_epi16(_mm_cvtsi64_si128(positions as i64));
                 let selected = _mm_add_epi16(positions, first_row);
                 let place = &mut out[count..count + 8];
