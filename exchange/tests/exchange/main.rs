@@ -4,5 +4,6 @@ mod actions;
 mod backpressure;
 mod disk;
 mod network;
+mod released;
 mod support;
 mod types;

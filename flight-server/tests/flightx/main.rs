@@ -7,6 +7,7 @@ mod joins;
 mod lake;
 mod plans;
 mod random;
+mod released;
 mod report;
 mod runtime_filters;
 mod sending;
