@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 from moto.server import ThreadedMotoServer
 from one_statement import error, rows
+from replacing import read_across, version, versions_in
 
 KEY, SECRET, TOKEN = "key-of-the-test", "secret-of-the-test", "token-of-the-test"
 
@@ -161,3 +162,44 @@ def test_copy_to_one_large_file(bucket):
     assert bucket.list("") == ["one.parquet"]
     assert sorted(bucket.read("one.parquet")["value"].to_pylist()) == list(range(1_500_000))
     assert "already exists" in error(copy)
+
+
+@pytest.fixture
+def s3_server(cluster, environment):
+    """A coordinator and two workers, which all know the test's endpoint and keys."""
+
+    def start(*buckets):
+        env = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+        allowed = [word for bucket in buckets for word in ["--allow-read", bucket.url]]
+        server = cluster.serve("--workers", 0, *allowed, env=env)
+        cluster.worker(server, env=env)
+        cluster.worker(server, env=env)
+        server.logged("worker-2")
+        return server
+
+    return start
+
+
+def test_one_key_in_two_buckets_and_a_replacement_each_give_their_own_rows(endpoint, s3_server):
+    buckets = [Bucket(endpoint), Bucket(endpoint)]
+    server = s3_server(*buckets)
+    for numbers in [(1, 2), (3, 4)]:
+        # Unlike those of `version`, these footers differ, though not in their size.
+        for bucket, number in zip(buckets, numbers, strict=True):
+            bucket.put("t.parquet", v=[number] * 1000)
+        for bucket, number in zip(buckets, numbers, strict=True):
+            table = f"'{bucket.url}/t.parquet'"
+            assert server.sql(f"SELECT count(*) AS n FROM {table} WHERE v = {number}") == [
+                {"n": 1000}
+            ]
+            assert versions_in(server, table) == {number}
+
+
+def test_an_object_that_is_replaced_under_a_scan_is_named_and_never_mixed(bucket, s3_server):
+    server, table = s3_server(bucket), f"'{bucket.url}/t.parquet'"
+    bucket.put_bytes("t.parquet", version(1))
+    seen, failure = read_across(server, table, lambda: bucket.put_bytes("t.parquet", version(2)))
+    assert seen == {1}
+    assert f"{table} is not the file that the query was planned for" in failure
+    bucket.put_bytes("t.parquet", version(3, rows=2000))
+    assert versions_in(server, table) == {3}

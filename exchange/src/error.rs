@@ -1,4 +1,7 @@
 //! The one error type, which keeps its kind and its cause across the wire.
+//!
+//! Each kind is a gRPC code. A mark on the status tells the exchange's own verdict from a broken
+//! connection, which alone is worth another try.
 
 use std::any::Any;
 use std::sync::Arc;

@@ -42,6 +42,7 @@
 
 mod buffer;
 mod client;
+mod conform;
 mod disk;
 mod error;
 #[doc(hidden)]
@@ -56,22 +57,24 @@ pub use buffer::{
     BufferBuilder, BufferStats, Distribution, FillHistogram, Flow, LaneState, LaneStats, MAX_LANES,
     OutputBuffer, Reader, Writer,
 };
-pub use client::{ClientBuilder, ExchangeClient, Source};
+pub use client::{ClientBuilder, Connection, ExchangeClient, Source};
 pub use disk::SpillStore;
 pub use error::{Error, ErrorKind, Result};
 pub use memory::MemoryPool;
 pub use service::ExchangeService;
-pub use transport::{Connection, MAX_MESSAGE_BYTES, tuned_endpoint, tuned_server};
-pub use wire::Compression;
+pub use transport::{tuned_endpoint, tuned_server};
 pub use wire::send::DirectPages;
+pub use wire::{Compression, MAX_MESSAGE_BYTES};
 
 /// What the flightx server shares with this crate. It is not covered by the compatibility promise.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::buffer::Routing;
     pub use crate::client::until_released;
+    pub use crate::conform::conform;
     pub use crate::error::{is_cancellation, panic_text};
     pub use crate::service::{act, serve_plain, ticket_buffer};
-    pub use crate::transport::serve_connection;
+    pub use crate::transport::{accept, serve_connection};
     pub use crate::wire::action::LaneAction;
     pub use crate::wire::ipc::{Decoded, Decoder};
     pub use crate::wire::message::Message;

@@ -1,4 +1,6 @@
 //! How buffers and clients draw on memory that they share with an engine's operators.
+//!
+//! The engine implements [`MemoryPool`], and each user holds a `Reservation` that gives its bytes back on drop.
 
 use std::fmt::Debug;
 use std::sync::Arc;

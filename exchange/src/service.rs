@@ -1,10 +1,12 @@
 //! The Flight service over a set of named buffers.
+//!
+//! DoGet opens a reader at the lane that the ticket names, and streams its pages through `wire::send`.
+//! DoAction carries the readers' acknowledgements and closes.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::IpcWriteOptions;
@@ -19,14 +21,13 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::RwLock;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
 use tonic::body::Body;
-use tonic::transport::server::Connected;
+use tonic::transport::server::{Connected, TcpIncoming};
 use tonic::{Request, Response, Status, Streaming};
 use tower::ServiceExt;
 
 use crate::buffer::{Delivery, Mode};
-use crate::transport::serve_connection;
+use crate::transport::{accept, serve_connection};
 use crate::wire::Marker;
 use crate::wire::action::{ACTIONS, Acknowledge, LaneAction};
 use crate::wire::ipc::Encoder;
@@ -60,17 +61,11 @@ impl ExchangeService {
     /// Answers whoever connects to `listener`, without TLS or tokens. It never returns, and dropping
     /// it closes the connections.
     pub async fn serve(self, listener: TcpListener) -> Infallible {
+        let mut incoming = TcpIncoming::from(listener);
         let mut connections = JoinSet::new();
         loop {
-            let accepted = listener.accept().await;
+            let socket = accept(&mut incoming).await;
             while connections.try_join_next().is_some() {}
-            let Ok((socket, _)) = accepted.inspect_err(|e| tracing::warn!("cannot accept: {e}"))
-            else {
-                // Out of file descriptors, most likely, until some connection ends.
-                sleep(Duration::from_millis(200)).await;
-                continue;
-            };
-            let _ = socket.set_nodelay(true);
             let ends = socket.connect_info();
             let service = self.clone().into_server();
             let service = service.map_request(move |mut request: http::Request<Body>| {

@@ -1,33 +1,28 @@
 //! HTTP/2 as it suits pages: both ends of a connection.
+//!
+//! Frames and windows are large, so that a page costs few system calls, and pings notice a dead peer.
+//! Every port of the exchange and of the server takes its connections through [`accept`].
 
 use std::convert::Infallible;
 use std::pin::pin;
 use std::time::Duration;
 
-use arrow_flight::flight_service_client::FlightServiceClient;
 use bytes::Bytes;
-use futures::TryFutureExt;
+use futures::{StreamExt, TryFutureExt};
 use hyper::body::Incoming;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::runtime::Handle;
+use tokio::net::TcpStream;
 use tonic::body::Body;
-use tonic::metadata::{AsciiMetadataValue, MetadataMap};
-use tonic::transport::{Channel, Endpoint, Server};
-use tonic::{Request, Status};
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Endpoint, Server};
 use tower::layer::util::{Identity, Stack};
 use tower::{BoxError, Service, ServiceExt};
 
-use crate::client::courier::Courier;
-use crate::wire::assembler::{Assembler, LargestChunk};
-use crate::wire::receive::Download;
+use crate::DirectPages;
 use crate::wire::send::{SMALL_PIECE_BYTES, take_over};
-use crate::{DirectPages, Error, Result};
-
-/// The largest gRPC message that is accepted, and so the largest row that can cross the network.
-pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
 /// With the default of 16 KiB, a page costs 64 frames and as many system calls.
 const FRAME_BYTES: u32 = 4 << 20;
@@ -49,6 +44,22 @@ pub fn tuned_server() -> Server<Stack<DirectPages, Identity>> {
         .http2_max_pending_accept_reset_streams(Some(RESET_STREAMS))
         .tcp_nodelay(true)
         .layer(DirectPages::default())
+}
+
+/// The next connection to a port. A failure to accept is logged, and waited out.
+pub async fn accept(incoming: &mut TcpIncoming) -> TcpStream {
+    loop {
+        match incoming.next().await {
+            Some(Ok(socket)) => {
+                let _ = socket.set_nodelay(true);
+                return socket;
+            }
+            // Out of file descriptors, most likely, until some connection ends.
+            Some(Err(error)) => tracing::warn!("cannot accept a connection: {error}"),
+            None => return std::future::pending().await,
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
 }
 
 /// Serves gRPC on `socket` until the peer hangs up, or `closing` has come and its calls have ended.
@@ -100,66 +111,4 @@ pub fn tuned_endpoint(endpoint: Endpoint) -> Endpoint {
         .keep_alive_timeout(PING_TIMEOUT)
         .connect_timeout(Duration::from_secs(5))
         .tcp_nodelay(true)
-}
-
-/// A way to a peer's [`ExchangeService`](crate::ExchangeService). Clones share one HTTP/2
-/// connection, which is opened on first use and again after it breaks.
-#[derive(Clone, Debug)]
-pub struct Connection {
-    pub(crate) peer: String,
-    pub(crate) runtime: Handle,
-    pub(crate) courier: Courier,
-    channel: Channel,
-    largest_chunk: LargestChunk,
-    authorization: Option<AsciiMetadataValue>,
-}
-
-impl Connection {
-    /// A connection without TLS to `grpc://HOST:PORT`.
-    pub fn to(url: &str) -> Result<Self> {
-        let address = url.strip_prefix("grpc://").or_else(|| url.strip_prefix("grpc+tcp://"));
-        let endpoint = address.and_then(|to| Endpoint::from_shared(format!("http://{to}")).ok());
-        let not_a_url = || Error::invalid(format!("'{url}' is not of the form grpc://HOST:PORT"));
-        Self::new(url, tuned_endpoint(endpoint.ok_or_else(not_a_url)?))
-    }
-
-    /// A connection to `endpoint`, called `peer` in errors. Its sockets are served by the tokio
-    /// runtime that this is called in, wherever the pages are consumed.
-    pub fn new(peer: impl Into<String>, endpoint: Endpoint) -> Result<Self> {
-        let runtime = Handle::try_current()
-            .map_err(|_| Error::invalid("a connection must be made inside a tokio runtime"))?;
-        let (peer, channel) = (peer.into(), endpoint.connect_lazy());
-        let (courier, largest_chunk) = Default::default();
-        Ok(Self { peer, runtime, courier, channel, largest_chunk, authorization: None })
-    }
-
-    /// Sends `token` as a bearer token with every call.
-    pub fn with_token(mut self, token: &str) -> Result<Self> {
-        let mut value: AsciiMetadataValue = format!("Bearer {token}")
-            .parse()
-            .map_err(|_| Error::invalid("a token may hold only printable ASCII characters"))?;
-        value.set_sensitive(true);
-        self.authorization = Some(value);
-        // A batch goes out under one token.
-        self.courier = Courier::default();
-        Ok(self)
-    }
-
-    pub(crate) fn client(&self) -> FlightServiceClient<Channel> {
-        FlightServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
-    }
-
-    pub(crate) async fn do_get(&self, ticket: String) -> std::result::Result<Download, Status> {
-        let request = self.request(arrow_flight::Ticket::new(ticket));
-        let assembler = Assembler::new(self.largest_chunk.clone());
-        Download::start(self.channel.clone(), request, assembler).await
-    }
-
-    pub(crate) fn request<T>(&self, message: T) -> Request<T> {
-        let mut metadata = MetadataMap::new();
-        if let Some(value) = &self.authorization {
-            metadata.insert("authorization", value.clone());
-        }
-        Request::from_parts(metadata, Default::default(), message)
-    }
 }

@@ -1,4 +1,7 @@
-//! A Flight SQL client of a flightx server.
+//! A Flight SQL client of a flightx server. The shell is built on it.
+//!
+//! A statement is two calls: GetFlightInfo, which plans it and returns a ticket, and DoGet, which runs
+//! it. The client makes sure that a result which was cut short never looks whole.
 
 use std::fmt;
 use std::pin::Pin;
@@ -22,9 +25,9 @@ use tonic::metadata::MetadataMap;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::front::{COOKIE, Notes};
+use crate::protocol::{COOKIE, Notes};
 use crate::security::{Tls, Token, Trust, authorized};
-use crate::{Error, Result, Security, statement};
+use crate::{Error, Result, Security};
 
 /// What the server may send ahead of the reader, outside any buffer's bound.
 const WINDOW_BYTES: u32 = 4 << 20;
@@ -76,7 +79,7 @@ impl Client {
 
     /// Runs one statement.
     pub async fn execute(&self, sql: &str) -> Result<Rows> {
-        statement::check_length(sql.len())?;
+        flightx_sql::check_length(sql.len())?;
         let command = CommandStatementQuery { query: sql.to_owned(), transaction_id: None };
         let descriptor = FlightDescriptor::new_cmd(command.as_any().encode_to_vec());
         let mut info =
@@ -112,8 +115,8 @@ impl Client {
 
     async fn act(&self, kind: &str, body: &str) -> Result<Bytes> {
         let request = self.request(Action::new(kind, body.to_owned()))?;
-        let (mut results, mut body) =
-            (self.answer(self.service.clone().do_action(request).await)?, Bytes::new());
+        let mut results = self.answer(self.service.clone().do_action(request).await)?;
+        let mut body = Bytes::new();
         while let Some(result) =
             results.message().await.map_err(|status| Error::from_peer(&self.url, &status))?
         {

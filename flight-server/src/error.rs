@@ -1,4 +1,7 @@
-//! The one error of the server and its client: a message for people, and a gRPC code.
+//! The one error of the server and its client: a message for people, and a kind for programs.
+//!
+//! The kind becomes a gRPC code on the way to a client, and comes back from one. The errors of
+//! DataFusion, Arrow and the exchange turn into this where they reach the server.
 
 use std::error::Error as _;
 
@@ -66,6 +69,15 @@ impl Error {
         Self::new(ErrorKind::Failed, message)
     }
 
+    pub(crate) fn stopping() -> Self {
+        Self::unavailable("the server is shutting down")
+    }
+
+    /// What a reader gets that is still at a task's buffer when its query is over.
+    pub(crate) fn query_ended() -> Self {
+        Self::cancelled("the query has ended")
+    }
+
     pub(crate) fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -124,7 +136,7 @@ impl From<ParserError> for Error {
             ParserError::TokenizerError(text) | ParserError::ParserError(text) => {
                 Self::invalid(format!("syntax error: {text}"))
             }
-            ParserError::RecursionLimitExceeded => crate::statement::too_deep(),
+            ParserError::RecursionLimitExceeded => Self::invalid(flightx_sql::too_deep()),
         }
     }
 }

@@ -21,16 +21,16 @@
 #![warn(missing_docs)]
 
 mod client;
-mod control;
 mod coordinator;
 mod error;
 mod front;
 mod node;
 mod options;
+mod protocol;
 mod security;
 mod server;
-mod statement;
-mod tables;
+#[cfg(test)]
+mod tests;
 mod web;
 mod worker;
 

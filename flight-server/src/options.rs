@@ -1,4 +1,6 @@
-//! What every node is told about its machine.
+//! What every node is told about its machine, and how sizes and times are written.
+//!
+//! These are public. `node/process.rs` turns them into threads, a memory pool and a spill folder.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -63,29 +65,15 @@ impl NodeOptions {
 
 /// Reads a size such as `512`, `64KiB` or `1.5GB`.
 pub fn parse_size(text: &str) -> Result<usize> {
-    flightx_planner::settings::parse_size(text).map_err(Error::invalid)
+    flightx_tables::units::parse_size(text).map_err(Error::invalid)
 }
 
 /// Reads a time such as `500ms`, `30`, `5m` or `1.5h`, of up to a year. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration> {
-    const DAY_SECONDS: f64 = 86_400.0;
-    let number = text.trim().trim_end_matches(char::is_alphabetic);
-    let unit_seconds = match text.trim()[number.len()..].to_ascii_lowercase().as_str() {
-        "ms" => 0.001,
-        "" | "s" => 1.0,
-        "m" | "min" => 60.0,
-        "h" => 3600.0,
-        "d" => DAY_SECONDS,
-        _ => f64::NAN,
-    };
-    let seconds = number.trim().parse().unwrap_or(f64::NAN) * unit_seconds;
-    match (0.0..=365.0 * DAY_SECONDS).contains(&seconds) {
-        true => Ok(Duration::from_secs_f64(seconds)),
-        false => Err(Error::invalid("expected a time such as 500ms, 30s, 5m or 1h, up to a year")),
-    }
+    flightx_tables::units::parse_duration(text).map_err(Error::invalid)
 }
 
 /// A size to three figures, such as `1.50 MiB`.
 pub fn format_size(bytes: u64) -> String {
-    flightx_planner::settings::format_size(bytes)
+    flightx_tables::units::format_size(bytes)
 }

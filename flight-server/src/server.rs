@@ -1,32 +1,26 @@
 //! Starts and stops a coordinator, with the workers and the web UI inside its process.
+//!
+//! This is where the parts are put together: a process, a node, the coordinator, and the front that
+//! serves it. A worker inside the server joins over a socket like any other.
 
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::common::TableReference;
-use datafusion::prelude::SessionContext;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::coordinator::{Coordinator, Limits, Settings};
+use crate::coordinator::{Catalog, Coordinator, Limits, OwnAddress, StartingTables, TableSource};
 use crate::node::listener::{self, Port};
 use crate::node::{Node, Process, Resources};
 use crate::security::{Gate, Token, Trust};
-use crate::tables::{self, Access};
 use crate::worker::Membership;
 use crate::{Client, Error, NodeOptions, Result, front, web};
 
 /// How long clients get to hear why their calls end.
 const FAREWELL: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Debug)]
-enum Tables {
-    One { name: String, location: String },
-    EachIn(String),
-}
 
 /// Builds a [`Server`].
 #[derive(Clone, Debug)]
@@ -37,17 +31,13 @@ pub struct ServerBuilder {
     ui: Option<String>,
     workers: usize,
     node: NodeOptions,
-    tables: Vec<Tables>,
-    readable: Vec<String>,
-    writable: Vec<String>,
+    tables: StartingTables,
     limits: Limits,
-    owner_rights: bool,
     private: bool,
 }
 
 /// A coordinator with threads of its own. Dropping it stops it.
 pub struct Server {
-    url: String,
     ui_url: Option<String>,
     coordinator: Arc<Coordinator>,
     drain_timeout: Duration,
@@ -89,31 +79,31 @@ impl ServerBuilder {
 
     /// Makes a table of a file, a folder, a glob or an `s3://` URL.
     pub fn table(mut self, name: impl Into<String>, location: impl Into<String>) -> Self {
-        self.tables.push(Tables::One { name: name.into(), location: location.into() });
+        self.tables.sources.push(TableSource::One { name: name.into(), location: location.into() });
         self
     }
 
     /// As [`table`](Self::table), named after `location`.
     pub fn file(self, location: impl Into<String>) -> Self {
         let location = location.into();
-        self.table(tables::name_of(&location), location)
+        self.table(flightx_tables::name_of(&location), location)
     }
 
     /// Makes a table of each Parquet file and each folder in `dir`.
     pub fn data(mut self, dir: impl Into<String>) -> Self {
-        self.tables.push(Tables::EachIn(dir.into()));
+        self.tables.sources.push(TableSource::EachIn(dir.into()));
         self
     }
 
     /// Lets SQL read under `path`, as well as under the tables.
     pub fn allow_read(mut self, path: impl Into<String>) -> Self {
-        self.readable.push(path.into());
+        self.tables.readable.push(path.into());
         self
     }
 
     /// Lets SQL write under `path`.
     pub fn allow_write(mut self, path: impl Into<String>) -> Self {
-        self.writable.push(path.into());
+        self.tables.writable.push(path.into());
         self
     }
 
@@ -137,7 +127,7 @@ impl ServerBuilder {
 
     /// Lets the SQL of [`Server::client`], and of no other client, use any path that this process can.
     pub fn owner_rights(mut self, owner_rights: bool) -> Self {
-        self.owner_rights = owner_rights;
+        self.tables.owner_rights = owner_rights;
         self
     }
 
@@ -149,20 +139,14 @@ impl ServerBuilder {
 
     /// Opens the tables, and returns once the workers inside the process have joined.
     pub async fn start(self) -> Result<Server> {
-        let (process, drain_timeout) = (Process::start(&self.node)?, self.node.drain_timeout);
+        let process = Process::start(&self.node)?;
+        let drain_timeout = self.node.drain_timeout;
         let resources = Arc::clone(&process.shared);
         let serving = TaskTracker::new();
         let (coordinator, ui_url) =
             process.shared.on_io(self.launch(resources, serving.clone())).await?;
         serving.close();
-        Ok(Server {
-            url: coordinator.settings.url.clone(),
-            ui_url,
-            coordinator,
-            drain_timeout,
-            serving,
-            _process: process,
-        })
+        Ok(Server { ui_url, coordinator, drain_timeout, serving, _process: process })
     }
 
     async fn launch(
@@ -170,47 +154,26 @@ impl ServerBuilder {
         resources: Arc<Resources>,
         serving: TaskTracker,
     ) -> Result<(Arc<Coordinator>, Option<String>)> {
-        let (security, address) = (&self.node.security, listener::resolve(&self.listen).await?);
+        let address = listener::resolve(&self.listen).await?;
         let gate = self.gate(address)?;
         if let Some(url) = &self.advertise {
             resources.tls.endpoint(url, Trust::Authority)?;
         }
-        let mut ui = None;
-        if let Some(listen) = &self.ui {
-            let address = listener::resolve(listen).await?;
-            security.require(address, &security.token, "FLIGHTX_TOKEN")?;
-            let names = [listen]
-                .into_iter()
-                .chain(&self.advertise)
-                .map(|url| listener::host_of(url).to_owned());
-            ui = Some((
-                Port::bind(address)?,
-                web::Guard::new(address, names.collect(), security.token.clone()),
-            ));
-        }
+        let ui = self.bind_ui().await?;
         let port = Port::bind(address)?;
-        let access = resources.aside(self.clone().open_tables(Arc::clone(&resources))).await?;
-        let settings = Settings {
-            url: listener::url_of(port.address, resources.tls.is_on()),
-            advertised: self.advertise.clone(),
-            owner_access: if self.owner_rights { Access::unrestricted() } else { access.clone() },
-            access,
-        };
-        let coordinator =
-            Coordinator::start(Node::new(&resources, gate.clone(), None), settings, self.limits);
-        serving.spawn(front::serve(
-            port,
-            Arc::clone(&coordinator.node),
-            Some(Arc::clone(&coordinator)),
-        ));
+        let catalog = Catalog::open(resources.state.clone(), self.tables);
+        let catalog = resources.on_own_thread(catalog).await?;
+        let url = listener::url_of(port.address, resources.tls.is_on());
+        let own = OwnAddress { url, advertised: self.advertise };
+        let node = Node::new(&resources, gate.clone(), None);
+        let coordinator = Coordinator::start(Arc::clone(&node), own, catalog, self.limits);
+        serving.spawn(front::serve(port, node, Some(Arc::clone(&coordinator))));
         for _ in 0..self.workers {
-            let (node, port) = (
-                Node::new(&resources, gate.clone(), None),
-                Port::bind(SocketAddr::new(address.ip(), 0))?,
-            );
+            let node = Node::new(&resources, gate.clone(), None);
+            let port = Port::bind(SocketAddr::new(address.ip(), 0))?;
             let url = listener::url_of(port.address, resources.tls.is_on());
             tokio::spawn(front::serve(port, Arc::clone(&node), None));
-            let join = listener::from_here(&coordinator.settings.url);
+            let join = listener::from_here(&coordinator.url);
             let membership = Membership::new(node, join, url, Trust::OwnCertificate)?;
             tokio::spawn(membership.join(CancellationToken::new()).await?);
         }
@@ -218,12 +181,22 @@ impl ServerBuilder {
         Ok((coordinator, ui_url))
     }
 
+    async fn bind_ui(&self) -> Result<Option<(Port, web::Guard)>> {
+        let Some(listen) = &self.ui else { return Ok(None) };
+        let security = &self.node.security;
+        let address = listener::resolve(listen).await?;
+        security.require(address, &security.token, "FLIGHTX_TOKEN")?;
+        let urls = [listen].into_iter().chain(&self.advertise);
+        let names = urls.map(|url| listener::host_of(url).to_owned()).collect();
+        Ok(Some((Port::bind(address)?, web::Guard::new(address, names, security.token.clone()))))
+    }
+
     fn gate(&self, address: SocketAddr) -> Result<Gate> {
         let security = &self.node.security;
         security.require(address, &security.token, "FLIGHTX_TOKEN")?;
         let client = security.token.clone().or_else(|| self.private.then(Token::random));
         // Only a server that is open to every client is also open to every worker.
-        let is_guarded = client.is_some() || (self.owner_rights && self.workers > 0);
+        let is_guarded = client.is_some() || (self.tables.owner_rights && self.workers > 0);
         if is_guarded && self.workers == 0 && security.cluster_token.is_none() {
             return Err(Error::invalid(
                 "no worker could join: set FLIGHTX_CLUSTER_TOKEN beside FLIGHTX_TOKEN",
@@ -231,39 +204,6 @@ impl ServerBuilder {
         }
         let cluster = security.cluster_token.clone().or_else(|| is_guarded.then(Token::random));
         Ok(Gate { client, cluster, owner: Token::random() })
-    }
-
-    /// Returns what clients may read and write.
-    async fn open_tables(self, resources: Arc<Resources>) -> Result<Access> {
-        let (mut access, mut all) = (Access::restricted(), Vec::<(String, String)>::new());
-        self.readable.iter().try_for_each(|path| access.allow_read(path))?;
-        self.writable.iter().try_for_each(|path| access.allow_write(path))?;
-        for tables in self.tables {
-            match tables {
-                Tables::One { name, location } => all.push((name, location)),
-                Tables::EachIn(dir) => all.extend(tables::discover(&dir)?),
-            }
-        }
-        all.iter().try_for_each(|(_, location)| access.allow_read(location))?;
-        let rights = if self.owner_rights { Access::unrestricted() } else { access.clone() };
-        let context = SessionContext::new_with_state(resources.state.clone());
-        for (index, (name, location)) in all.iter().enumerate() {
-            let reference = TableReference::bare(name.as_str());
-            if context.table_exist(reference.clone())? {
-                let first = all[..index]
-                    .iter()
-                    .find(|(other, _)| other == name)
-                    .map_or("", |(_, first)| first);
-                return Err(Error::invalid(format!(
-                    "both '{first}' and '{location}' would be the table '{name}'; name one with --table NAME=PATH"
-                )));
-            }
-            context.register_table(
-                reference,
-                tables::open(&resources.state, &rights, name, location).await?,
-            )?;
-        }
-        Ok(access)
     }
 }
 
@@ -276,18 +216,15 @@ impl Server {
             ui: None,
             workers: 2,
             node: NodeOptions::default(),
-            tables: Vec::new(),
-            readable: Vec::new(),
-            writable: Vec::new(),
+            tables: StartingTables::default(),
             limits: Limits::default(),
-            owner_rights: false,
             private: false,
         }
     }
 
     /// Where it listens, with the real port.
     pub fn url(&self) -> &str {
-        &self.url
+        &self.coordinator.url
     }
 
     /// Where the web UI is, if it was asked for.
@@ -298,7 +235,7 @@ impl Server {
     /// A client with a connection and a SQL session of its own, which needs no token.
     pub async fn client(&self) -> Result<Client> {
         let Node { resources, gate, .. } = &*self.coordinator.node;
-        let url = listener::from_here(&self.url);
+        let url = listener::from_here(self.url());
         Client::over(
             resources.tls.endpoint(&url, Trust::OwnCertificate)?,
             &url,
@@ -320,7 +257,7 @@ impl Server {
         self.coordinator.closing.cancel();
         // A worker may join again before it has heard that its connection is closing.
         while timeout(Duration::from_millis(20), self.serving.wait()).await.is_err() {
-            self.coordinator.workers.dismiss_all();
+            self.coordinator.cluster.dismiss_all();
         }
     }
 
@@ -336,6 +273,6 @@ impl Server {
 
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").field("url", &self.url).finish_non_exhaustive()
+        f.debug_struct("Server").field("url", &self.url()).finish_non_exhaustive()
     }
 }

@@ -1,4 +1,7 @@
 //! The bytes of one buffer: what is held, what is promised, and whether a writer may add more.
+//!
+//! A writer is granted bytes before it copies a row, and settles for what it really used. So writers that
+//! copy outside the lock cannot overrun the limit together.
 
 use std::time::Instant;
 

@@ -1,4 +1,7 @@
 //! The choices that are fixed before a buffer's data flows.
+//!
+//! `build` checks them, derives the page size from the limit, and reserves the least memory that the
+//! writers need.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -118,7 +121,7 @@ impl BufferBuilder {
             page_bytes,
             largest_page_bytes: self.page_bytes,
             page_rows: self.page_rows,
-            stages: (0..self.writers).map(|_| Mutex::new(None)).collect(),
+            partitioners: (0..self.writers).map(|_| Mutex::new(None)).collect(),
             state: Mutex::new(state),
             spill_wanted: Arc::default(),
             senders: Default::default(),

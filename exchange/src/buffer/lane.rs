@@ -1,4 +1,7 @@
 //! A lane: a log of numbered pages, with its readers' state and its counters.
+//!
+//! Pages are appended at one end and freed at the other, when the kind of reader allows. A page is in
+//! memory or on disk, and keeps its number either way. It changes only under the buffer's lock.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

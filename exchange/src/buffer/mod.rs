@@ -16,6 +16,7 @@ mod lane;
 #[cfg(test)]
 mod races;
 mod reader;
+mod routing;
 mod spill;
 mod state;
 mod stats;
@@ -33,6 +34,7 @@ pub use self::builder::BufferBuilder;
 pub(crate) use self::lane::Mode;
 pub(crate) use self::reader::Delivery;
 pub use self::reader::Reader;
+pub use self::routing::Routing;
 use self::state::{Effects, State};
 pub use self::stats::{BufferStats, FillHistogram, LaneState, LaneStats};
 pub use self::writer::{Flow, Writer};
@@ -109,7 +111,7 @@ struct Shared {
     largest_page_bytes: usize,
     page_rows: usize,
     /// Each writer's half-built pages, from its start to its end.
-    stages: Vec<Mutex<Option<Partitioner>>>,
+    partitioners: Vec<Mutex<Option<Partitioner>>>,
     state: Mutex<State>,
     spill_wanted: Arc<Notify>,
     senders: turns::Senders,
@@ -136,16 +138,16 @@ impl Shared {
     }
 
     /// Runs `change` on a writer's half-built pages and books the result. Pages are queued while
-    /// the stage is still locked, which keeps each lane in the writer's order.
-    fn restage<T>(
+    /// the partitioner is still locked, which keeps each lane in the writer's order.
+    fn change_half_built<T>(
         &self,
-        stage: &mut Partitioner,
+        partitioner: &mut Partitioner,
         granted_bytes: usize,
         change: impl FnOnce(&mut Partitioner, &mut Vec<(usize, arrow::array::RecordBatch)>) -> Result<T>,
     ) -> Result<T> {
-        let (before, mut finished) = (stage.held_bytes(), Vec::new());
-        let outcome = change(stage, &mut finished);
-        let after = stage.held_bytes();
+        let (before, mut finished) = (partitioner.held_bytes(), Vec::new());
+        let outcome = change(partitioner, &mut finished);
+        let after = partitioner.held_bytes();
         if granted_bytes > 0 || before != after || !finished.is_empty() {
             let pages = finished.into_iter().map(|(lane, page)| (lane, lane::Page::new(page)));
             let pages = pages.collect();
@@ -156,14 +158,16 @@ impl Shared {
 
     /// Finishes every writer's half-built page for `lane`, or for all lanes.
     fn sweep(&self, lane: Option<usize>) -> Result<()> {
-        let staged = self.distribution.half_built_pages();
+        let half_built = self.distribution.half_built_pages();
         let lanes = match lane {
-            Some(lane) if staged > 1 => lane..lane + 1,
-            _ => 0..staged,
+            Some(lane) if half_built > 1 => lane..lane + 1,
+            _ => 0..half_built,
         };
-        for stage in &self.stages {
-            if let Some(stage) = stage.lock().as_mut() {
-                self.restage(stage, 0, |stage, out| take_lanes(stage, lanes.clone(), out))?;
+        for partitioner in &self.partitioners {
+            if let Some(partitioner) = partitioner.lock().as_mut() {
+                self.change_half_built(partitioner, 0, |partitioner, out| {
+                    take_lanes(partitioner, lanes.clone(), out)
+                })?;
             }
         }
         Ok(())
@@ -171,16 +175,16 @@ impl Shared {
 
     /// Drops the half-built pages that nobody can read any more, after `lane` closed.
     fn discard(&self, lane: usize) {
-        let staged = self.distribution.half_built_pages();
+        let half_built = self.distribution.half_built_pages();
         let lanes = match self.with(|state, _| state.is_wanted()) {
-            true if staged == 1 => return,
+            true if half_built == 1 => return,
             true => lane..lane + 1,
-            false => 0..staged,
+            false => 0..half_built,
         };
-        for stage in &self.stages {
-            if let Some(stage) = stage.lock().as_mut() {
-                let closed = self.restage(stage, 0, |stage, _| {
-                    lanes.clone().for_each(|lane| stage.close(lane));
+        for partitioner in &self.partitioners {
+            if let Some(partitioner) = partitioner.lock().as_mut() {
+                let closed = self.change_half_built(partitioner, 0, |partitioner, _| {
+                    lanes.clone().for_each(|lane| partitioner.close(lane));
                     Ok(())
                 });
                 debug_assert!(closed.is_ok());
@@ -201,12 +205,12 @@ impl Shared {
 }
 
 fn take_lanes(
-    stage: &mut Partitioner,
+    partitioner: &mut Partitioner,
     lanes: std::ops::Range<usize>,
     out: &mut Vec<(usize, arrow::array::RecordBatch)>,
 ) -> Result<()> {
     for lane in lanes {
-        out.extend(stage.take(lane)?.map(|page| (lane, page)));
+        out.extend(partitioner.take(lane)?.map(|page| (lane, page)));
     }
     Ok(())
 }

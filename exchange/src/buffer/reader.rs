@@ -1,4 +1,7 @@
 //! A consumer's handle: it waits for a lane's next page, wherever that page is.
+//!
+//! It asks `state::reading` for a page, and sleeps until it is woken if there is none. A reader that
+//! starves has the writers' half-built pages finished, so that first rows come at once.
 
 use std::future::Future;
 use std::pin::Pin;
@@ -13,7 +16,7 @@ use tokio::time::{Sleep, sleep};
 
 use super::Shared;
 use super::lane::{Mode, Stored};
-use super::state::{Fetch, Seat};
+use super::state::{Fetch, ReadPosition};
 use crate::{Error, Result};
 
 /// How long a starved reader waits before it takes half-built pages. The wait grows with each page,
@@ -49,7 +52,7 @@ pub(crate) enum Delivery {
 #[derive(Debug)]
 pub struct Reader {
     shared: Arc<Shared>,
-    seat: Seat,
+    position: ReadPosition,
     linger: Linger,
     lingering: Option<Pin<Box<Sleep>>>,
     loading: Option<JoinHandle<Result<Delivery>>>,
@@ -60,18 +63,26 @@ pub struct Reader {
 impl Reader {
     pub(super) fn new(shared: Arc<Shared>, lane: usize, mode: Mode) -> Result<Self> {
         let is_sender = !matches!(mode, Mode::Owned);
-        let seat = shared.with(|state, fx| state.open(lane, mode, fx))?;
+        let position = shared.with(|state, fx| state.open(lane, mode, fx))?;
         let linger = Linger::new(shared.distribution.half_built_pages());
-        Ok(Self { shared, seat, linger, lingering: None, loading: None, is_sender, done: false })
+        Ok(Self {
+            shared,
+            position,
+            linger,
+            lingering: None,
+            loading: None,
+            is_sender,
+            done: false,
+        })
     }
 
     pub(super) fn fetch(&mut self, cx: &Context<'_>) -> Result<Fetch> {
-        self.shared.with(|state, fx| state.fetch(&mut self.seat, cx.waker(), fx))
+        self.shared.with(|state, fx| state.fetch(&mut self.position, cx.waker(), fx))
     }
 
     pub(super) fn sweep(&mut self, writes: u64) -> Result<()> {
-        self.seat.swept = writes;
-        self.shared.sweep(Some(self.seat.lane))
+        self.position.swept = writes;
+        self.shared.sweep(Some(self.position.lane))
     }
 
     pub(crate) fn poll_delivery(&mut self, cx: &mut Context<'_>) -> Poll<Result<Delivery>> {
@@ -132,8 +143,8 @@ impl Stream for Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        if self.shared.with(|state, fx| state.leave(&self.seat, fx)) {
-            self.shared.discard(self.seat.lane);
+        if self.shared.with(|state, fx| state.leave(&self.position, fx)) {
+            self.shared.discard(self.position.lane);
         }
     }
 }

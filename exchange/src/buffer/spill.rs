@@ -1,4 +1,6 @@
 //! The task that moves a buffer's pages to disk, so that neither writers nor readers block on it.
+//!
+//! It asks `state::stalls` which pages to write, writes them outside the lock, and reports back.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;

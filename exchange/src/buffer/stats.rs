@@ -1,4 +1,6 @@
 //! What a buffer tells about itself.
+//!
+//! These are plain copies, taken under the buffer's lock. EXPLAIN, the listings and the web UI all show them.
 
 use std::time::Duration;
 

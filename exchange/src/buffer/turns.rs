@@ -1,4 +1,6 @@
 //! When a writer passes up its turn on a core, so that its pages are taken while they are in the cache.
+//!
+//! A writer that finds much queued for the network yields, for as long as that makes pages move.
 
 use std::future::poll_fn;
 use std::sync::OnceLock;

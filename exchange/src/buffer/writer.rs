@@ -1,4 +1,7 @@
 //! A producer's handle: it copies rows into pages as the budget allows, and waits otherwise.
+//!
+//! For each batch it takes a grant from `budget`, has its partitioner copy that many bytes, and queues
+//! the pages that are finished. A writer that is dropped unfinished fails the buffer.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -53,13 +56,13 @@ impl Writer {
             partitioner.pass_alone(least..=shared.largest_page_bytes);
         }
         let index = shared.with(|state, _| state.start_writer())?;
-        let mut stage = shared.stages[index].lock();
-        let partitioner = stage.insert(partitioner);
+        let mut slot = shared.partitioners[index].lock();
+        let partitioner = slot.insert(partitioner);
         if lanes > 1 {
             let left = shared.with(|state, _| state.left_lanes());
             left.into_iter().for_each(|lane| partitioner.close(lane));
         }
-        drop(stage);
+        drop(slot);
         Ok(Self { shared, index, midway: false, made_page: false, finished: false })
     }
 
@@ -69,7 +72,7 @@ impl Writer {
     /// fails the buffer.
     pub async fn write(&mut self, batch: RecordBatch) -> Result<Flow> {
         self.check_not_midway()?;
-        let batch = self.conform(batch)?;
+        let batch = self.checked(batch)?;
         self.midway = true;
         let flow = match self.whole_page(&batch)? {
             Some(page) => {
@@ -89,7 +92,7 @@ impl Writer {
     pub fn finish(mut self) -> Result<()> {
         self.check_not_midway()?;
         let lanes = 0..self.shared.distribution.half_built_pages();
-        self.staged(0, |stage, out| take_lanes(stage, lanes, out))?;
+        self.change_half_built(0, |partitioner, out| take_lanes(partitioner, lanes, out))?;
         self.finished = true;
         self.shared.with(|state, fx| state.finish_writer(fx))
     }
@@ -102,8 +105,8 @@ impl Writer {
         Ok(())
     }
 
-    /// Gives `batch` the buffer's schema, whose names, nullability and metadata may differ.
-    fn conform(&self, batch: RecordBatch) -> Result<RecordBatch> {
+    /// Refuses a batch whose types are not the buffer's. Names, nullability and metadata may differ.
+    fn checked(&self, batch: RecordBatch) -> Result<RecordBatch> {
         if batch.schema_ref() == &self.shared.schema {
             return Ok(batch);
         }
@@ -129,8 +132,8 @@ impl Writer {
 
     async fn write_page(&mut self, page: RecordBatch) -> Result<Flow> {
         let Some(room) = self.admit(1).await? else { return Ok(Flow::Unwanted) };
-        self.staged(room, |stage, out| {
-            take_lanes(stage, 0..1, out)?;
+        self.change_half_built(room, |partitioner, out| {
+            take_lanes(partitioner, 0..1, out)?;
             out.push((0, page));
             Ok(Flow::Wanted)
         })
@@ -145,11 +148,11 @@ impl Writer {
                 self.shared.senders.let_in(pages, queued_bytes).await;
             }
             let Some(room) = self.admit(pages).await? else { return Ok(Flow::Unwanted) };
-            let done = self.staged(room, |stage, out| {
+            let done = self.change_half_built(room, |partitioner, out| {
                 if let Some(batch) = batch.take() {
-                    stage.load(batch)?;
+                    partitioner.load(batch)?;
                 }
-                Ok(stage.fill(room, out)?)
+                Ok(partitioner.fill(room, out)?)
             })?;
             if done {
                 return Ok(Flow::Wanted);
@@ -172,17 +175,19 @@ impl Writer {
         .await
     }
 
-    fn staged<T>(
+    fn change_half_built<T>(
         &mut self,
         granted_bytes: usize,
         change: impl FnOnce(&mut Partitioner, &mut Vec<(usize, RecordBatch)>) -> Result<T>,
     ) -> Result<T> {
-        let mut stage = self.shared.stages[self.index].lock();
-        let partitioner = stage.as_mut().expect("a writer's stage lives as long as the writer");
-        let outcome = self.shared.restage(partitioner, granted_bytes, |stage, out| {
-            change(stage, out).inspect(|_| self.made_page |= !out.is_empty())
-        });
-        drop(stage);
+        let mut slot = self.shared.partitioners[self.index].lock();
+        let partitioner =
+            slot.as_mut().expect("a writer's partitioner lives as long as the writer");
+        let outcome =
+            self.shared.change_half_built(partitioner, granted_bytes, |partitioner, out| {
+                change(partitioner, out).inspect(|_| self.made_page |= !out.is_empty())
+            });
+        drop(slot);
         outcome.inspect_err(|error| self.shared.fail(error.clone()))
     }
 }
@@ -193,8 +198,8 @@ impl Drop for Writer {
             let cause = if std::thread::panicking() { "panicked" } else { "was dropped" };
             self.shared.fail(Error::failed(format!("a producer {cause} before it had finished")));
         }
-        let stage = self.shared.stages[self.index].lock().take();
-        let held = stage.map_or(0, |stage| stage.held_bytes());
+        let partitioner = self.shared.partitioners[self.index].lock().take();
+        let held = partitioner.map_or(0, |partitioner| partitioner.held_bytes());
         if held > 0 {
             self.shared.with(|state, fx| state.settle(0, held, 0, Vec::new(), fx));
         }

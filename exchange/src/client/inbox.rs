@@ -1,4 +1,7 @@
 //! The pages that have reached a client, between the tasks that fetch them and their consumers.
+//!
+//! Pages wait in the order of their arrival. Taking one moves its source's count on, and that is what
+//! the source's fetching task acknowledges.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,12 +17,12 @@ use crate::wire::ipc::{Decoded, Decoder};
 use crate::{Error, Result};
 
 #[derive(Debug)]
-pub(super) enum Parcel {
+pub(super) enum ArrivedPage {
     Local(RecordBatch),
     Wire { schema: SchemaRef, messages: Vec<FlightData>, rows: u64 },
 }
 
-impl Parcel {
+impl ArrivedPage {
     pub fn open(self) -> Result<RecordBatch> {
         let (schema, messages, rows) = match self {
             Self::Local(page) => return Ok(page),
@@ -60,7 +63,7 @@ pub(super) struct Inbox {
 #[derive(Debug, Default)]
 struct Queue {
     /// In order of arrival: the source, whether it prompts, and the page.
-    parcels: VecDeque<(usize, bool, Parcel)>,
+    pages: VecDeque<(usize, bool, ArrivedPage)>,
     bytes: usize,
     peak_bytes: usize,
     open_sources: usize,
@@ -68,19 +71,19 @@ struct Queue {
     consumers: Vec<Waker>,
 }
 
-/// A fetching task's duty. If the task vanishes, as when its runtime stops, the client fails.
-pub(super) struct Duty {
+/// Tells the inbox how a fetching task ended. If the task vanishes, as when its runtime stops, the client fails.
+pub(super) struct SourceGuard {
     inbox: Arc<Inbox>,
     outcome: Option<Result<()>>,
 }
 
-impl Duty {
+impl SourceGuard {
     pub fn end(mut self, outcome: Result<()>) {
         self.outcome = Some(outcome);
     }
 }
 
-impl Drop for Duty {
+impl Drop for SourceGuard {
     fn drop(&mut self) {
         match self.outcome.take() {
             Some(Ok(())) => self.inbox.change(|queue| queue.open_sources -= 1),
@@ -99,8 +102,8 @@ impl Inbox {
         }
     }
 
-    pub fn duty(self: &Arc<Self>) -> Duty {
-        Duty { inbox: Arc::clone(self), outcome: None }
+    pub fn source_guard(self: &Arc<Self>) -> SourceGuard {
+        SourceGuard { inbox: Arc::clone(self), outcome: None }
     }
 
     fn change(&self, change: impl FnOnce(&mut Queue)) {
@@ -111,22 +114,22 @@ impl Inbox {
         consumers.into_iter().for_each(Waker::wake);
     }
 
-    pub fn push(&self, source: usize, prompt: bool, parcel: Parcel) {
+    pub fn push(&self, source: usize, prompt: bool, arrived: ArrivedPage) {
         self.change(|queue| {
             if queue.error.is_none() {
-                queue.bytes += parcel.bytes();
+                queue.bytes += arrived.bytes();
                 queue.peak_bytes = queue.peak_bytes.max(queue.bytes);
-                queue.parcels.push_back((source, prompt, parcel));
+                queue.pages.push_back((source, prompt, arrived));
             }
         });
     }
 
-    pub fn poll_page(&self, cx: &Context<'_>) -> Poll<Option<Result<Parcel>>> {
+    pub fn poll_page(&self, cx: &Context<'_>) -> Poll<Option<Result<ArrivedPage>>> {
         let mut queue = self.queue.lock();
         if let Some(error) = &queue.error {
             return Poll::Ready(Some(Err(error.clone())));
         }
-        let Some((source, prompt, parcel)) = queue.parcels.pop_front() else {
+        let Some((source, prompt, arrived)) = queue.pages.pop_front() else {
             if queue.open_sources == 0 {
                 return Poll::Ready(None);
             }
@@ -135,7 +138,7 @@ impl Inbox {
             }
             return Poll::Pending;
         };
-        queue.bytes -= parcel.bytes();
+        queue.bytes -= arrived.bytes();
         drop(queue);
         self.progress[source].send_modify(|progress| {
             progress.consumed += 1;
@@ -143,7 +146,7 @@ impl Inbox {
                 progress.prompted = progress.consumed;
             }
         });
-        Poll::Ready(Some(Ok(parcel)))
+        Poll::Ready(Some(Ok(arrived)))
     }
 
     pub fn progress(&self, source: usize) -> watch::Receiver<Progress> {
@@ -154,7 +157,7 @@ impl Inbox {
     pub fn fail(&self, error: Error) {
         self.change(|queue| {
             queue.error.get_or_insert(error);
-            queue.parcels.clear();
+            queue.pages.clear();
             queue.bytes = 0;
         });
         self.closed.send_replace(true);

@@ -1,24 +1,26 @@
 //! Fetching from a buffer in this process: the same pages and windows, with no copy and no socket.
+//!
+//! It moves pages from the lane to the inbox, and acknowledges them as they are consumed.
 
 use std::future::poll_fn;
 use std::sync::Arc;
 
-use super::inbox::{Inbox, Parcel};
+use super::inbox::{ArrivedPage, Inbox};
 use crate::buffer::{Delivery, Mode};
 use crate::{OutputBuffer, Result};
 
-pub(super) async fn pump(
+pub(super) async fn fetcher(
     inbox: Arc<Inbox>,
     index: usize,
     buffer: OutputBuffer,
     lane: usize,
     window_bytes: usize,
 ) {
-    let duty = inbox.duty();
+    let guard = inbox.source_guard();
     let fetch = async {
         let mut reader = buffer.open(lane, Mode::Acknowledging { start: 0, window_bytes })?;
         while let Delivery::Page { batch, .. } = poll_fn(|cx| reader.poll_delivery(cx)).await? {
-            inbox.push(index, false, Parcel::Local(batch));
+            inbox.push(index, false, ArrivedPage::Local(batch));
         }
         Result::Ok(())
     };
@@ -31,7 +33,7 @@ pub(super) async fn pump(
         }
     };
     // Acknowledging outlasts the end of the lane: pages stay charged until they are consumed.
-    let both = async { tokio::join!(async { duty.end(fetch.await) }, acknowledge) };
+    let both = async { tokio::join!(async { guard.end(fetch.await) }, acknowledge) };
     tokio::select! {
         _ = both => {}
         () = inbox.closed() => {}

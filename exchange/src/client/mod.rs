@@ -3,7 +3,8 @@
 //! A task per source moves pages into the inbox as fast as they come, so that no socket backs up.
 //! The bound is the window: a producer sends only that far ahead of what has been consumed.
 
-pub(crate) mod courier;
+mod action_queue;
+mod connection;
 mod inbox;
 mod local;
 mod remote;
@@ -18,9 +19,10 @@ use arrow::datatypes::SchemaRef;
 use futures::Stream;
 use tokio::sync::SetOnce;
 
+pub use self::connection::Connection;
 use self::inbox::Inbox;
 use crate::memory::Reservation;
-use crate::{Compression, Connection, Error, MemoryPool, OutputBuffer, Result};
+use crate::{Compression, Error, MemoryPool, OutputBuffer, Result};
 
 /// One lane of one producer's buffer.
 #[derive(Clone, Debug)]
@@ -104,20 +106,21 @@ impl ClientBuilder {
         let share_bytes = (self.limit_bytes / self.sources.len().max(1)).max(1);
         let inbox = Arc::new(Inbox::new(self.sources.len()));
         // From here on, an early return closes the sources that have been started.
-        let client = ExchangeClient { inbox: Arc::new(Closer(Arc::clone(&inbox))), failed: false };
+        let client =
+            ExchangeClient { inbox: Arc::new(CloseOnDrop(Arc::clone(&inbox))), failed: false };
         for (index, Source { place, lane, released }) in self.sources.into_iter().enumerate() {
             let (inbox, schema) = (Arc::clone(&inbox), Arc::clone(&self.schema));
             match place {
                 Place::Local(buffer) => {
                     check_schema(&schema, buffer.schema())?;
-                    runtime.spawn(local::pump(inbox, index, buffer, lane, share_bytes));
+                    runtime.spawn(local::fetcher(inbox, index, buffer, lane, share_bytes));
                 }
                 Place::Remote(connection, name) => {
                     let page_bytes = share_bytes.min(1 << 20);
                     let floor =
                         Reservation::new(self.pool.clone(), page_bytes, "an exchange client")?;
                     let runtime = connection.runtime.clone();
-                    let pump = remote::Pump {
+                    let fetcher = remote::RemoteFetcher {
                         window: remote::Window::new(floor, share_bytes).into(),
                         compression: self.compression,
                         resume_timeout: self.resume_timeout,
@@ -129,7 +132,7 @@ impl ClientBuilder {
                         lane,
                         released,
                     };
-                    runtime.spawn(pump.run());
+                    runtime.spawn(fetcher.run());
                 }
             }
         }
@@ -151,14 +154,14 @@ fn check_schema(expected: &SchemaRef, found: &SchemaRef) -> Result<()> {
 /// each page going to one of them, and dropping the last one closes the lanes.
 #[derive(Clone, Debug)]
 pub struct ExchangeClient {
-    inbox: Arc<Closer>,
+    inbox: Arc<CloseOnDrop>,
     failed: bool,
 }
 
 #[derive(Debug)]
-struct Closer(Arc<Inbox>);
+struct CloseOnDrop(Arc<Inbox>);
 
-impl Drop for Closer {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         self.0.close();
     }
@@ -192,7 +195,7 @@ impl Stream for ExchangeClient {
         }
         let inbox = &self.inbox.0;
         // Decoding happens here, on the consumer's thread, and not on the one that serves sockets.
-        let page = ready!(inbox.poll_page(cx)).map(|parcel| parcel?.open());
+        let page = ready!(inbox.poll_page(cx)).map(|arrived| arrived?.open());
         if let Some(Err(error)) = &page {
             inbox.fail(error.clone());
             self.failed = true;

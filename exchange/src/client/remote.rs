@@ -1,4 +1,7 @@
 //! Fetching from a peer: DoGet from a page number, acknowledgements beside it, and resuming.
+//!
+//! One task for each source moves pages into the inbox. If the connection breaks, it asks again from
+//! the first page that it lacks, at growing intervals, and in the end fails the client.
 
 use std::error::Error as _;
 use std::sync::Arc;
@@ -11,8 +14,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
 use super::check_schema;
-use super::courier::deliver;
-use super::inbox::{Inbox, Parcel};
+use super::connection::deliver;
+use super::inbox::{ArrivedPage, Inbox};
 use crate::memory::Reservation;
 use crate::wire::Marker;
 use crate::wire::action::{Acknowledge, Close, LaneAction};
@@ -50,7 +53,7 @@ impl Window {
     }
 }
 
-pub(super) struct Pump {
+pub(super) struct RemoteFetcher {
     pub inbox: Arc<Inbox>,
     pub index: usize,
     pub schema: SchemaRef,
@@ -92,18 +95,18 @@ struct Retry {
 }
 
 impl Retry {
-    async fn after(&mut self, fault: Fault, pump: &Pump) -> Result<()> {
+    async fn after(&mut self, fault: Fault, fetcher: &RemoteFetcher) -> Result<()> {
         let cause = match fault {
             Fault::Broken(cause) => cause,
             Fault::Final(error) => return Err(error),
         };
         let broken_for = self.broken_since.get_or_insert_with(Instant::now).elapsed();
-        if broken_for >= pump.resume_timeout {
-            let (peer, seconds) = (&pump.connection.peer, broken_for.as_secs());
+        if broken_for >= fetcher.resume_timeout {
+            let (peer, seconds) = (&fetcher.connection.peer, broken_for.as_secs());
             let message = format!("cannot reach {peer}, after trying for {seconds} s: {cause}");
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
-        tracing::debug!(peer = pump.connection.peer, cause, "trying again");
+        tracing::debug!(peer = fetcher.connection.peer, cause, "trying again");
         sleep((broken_for / 2).clamp(Duration::from_millis(2), Duration::from_millis(500))).await;
         Ok(())
     }
@@ -115,9 +118,9 @@ struct Received {
     rows: u64,
 }
 
-impl Pump {
+impl RemoteFetcher {
     pub async fn run(self) {
-        let duty = self.inbox.duty();
+        let guard = self.inbox.source_guard();
         let outcome = tokio::select! {
             outcome = self.receive() => outcome.map(|()| true),
             Err(error) = self.acknowledge() => Err(error),
@@ -125,7 +128,7 @@ impl Pump {
         };
         // Before the end, the lane may be holding up its producer.
         let patience = if matches!(outcome, Ok(true)) { ACKNOWLEDGE_DELAY } else { Duration::ZERO };
-        duty.end(outcome.map(drop));
+        guard.end(outcome.map(drop));
         let close = async {
             if let Some(released) = &self.released
                 && timeout(patience, released.wait()).await.is_ok()
@@ -183,7 +186,11 @@ impl Pump {
                 Marker::Page { number, rows, prompt } if number == received.pages => {
                     messages.push(message);
                     let (schema, messages) = (Arc::clone(&schema), std::mem::take(&mut messages));
-                    self.inbox.push(self.index, prompt, Parcel::Wire { schema, messages, rows });
+                    self.inbox.push(
+                        self.index,
+                        prompt,
+                        ArrivedPage::Wire { schema, messages, rows },
+                    );
                     received.pages += 1;
                     received.rows = received.rows.saturating_add(rows);
                     *retry = Retry::default();

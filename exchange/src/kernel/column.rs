@@ -1,4 +1,6 @@
 //! Sees every Arrow array as one of a dozen memory layouts, so that no other file lists the types.
+//!
+//! A column is downcast once per batch. Measuring, copying and hashing then go by its layout.
 
 use std::ops::Range;
 

@@ -8,12 +8,14 @@ use std::mem::MaybeUninit;
 use arrow::buffer::{BooleanBuffer, MutableBuffer, NullBuffer};
 use arrow::util::bit_mask::set_bits;
 
+use super::cache::{self, LEAD_BYTES};
 use super::column::Ints;
 use super::page::{Slot, VALIDITY, VALUES};
-use super::prefetch::{self, LEAD_BYTES, NextColumn};
+use super::pass::Pass;
+use super::prefetch::NextColumn;
 use super::rows::Rows;
+use super::tail::Tail;
 use super::views::Views;
-use super::walk::Pass;
 
 pub(super) struct Append<'a, 'b> {
     pub slots: &'a mut [Slot],
@@ -129,7 +131,7 @@ fn gather<const N: usize>(
     for (step, places) in steps.iter_mut().enumerate() {
         next.advance(STEP);
         if step * STEP + LEAD_BYTES / N < count {
-            prefetch::destination(places.as_ptr().cast::<u8>().wrapping_add(LEAD_BYTES), STEP * N);
+            cache::destination(places.as_ptr().cast::<u8>().wrapping_add(LEAD_BYTES), STEP * N);
         }
         copy(places, step * STEP);
     }
@@ -188,59 +190,6 @@ fn push_all<const N: usize>(
     });
     // SAFETY: the loop initialised that many values.
     unsafe { out.set_len(start + written * N) };
-}
-
-/// The end of a buffer that short strings are appended to. It keeps the length in a register meanwhile.
-pub(super) struct Tail<'a> {
-    buffer: &'a mut MutableBuffer,
-    /// Invariant: at most the buffer's capacity, and that many of its bytes are initialised.
-    len: usize,
-}
-
-impl<'a> Tail<'a> {
-    pub fn of(buffer: &'a mut MutableBuffer) -> Self {
-        let len = buffer.len();
-        Self { buffer, len }
-    }
-
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    /// Appends the `len` bytes at `start` in `from`.
-    #[inline(always)]
-    pub fn push(&mut self, from: &[u8], start: usize, len: usize) {
-        /// Moving a fixed number of bytes takes no call, and no branch on the length.
-        const BLOCK: usize = 64;
-        match from.get(start..start + BLOCK) {
-            Some(block) if len <= BLOCK && self.len + BLOCK <= self.buffer.capacity() => {
-                // SAFETY: both sides have `BLOCK` bytes, as just checked, and the borrows keep them apart.
-                unsafe {
-                    let end = self.buffer.as_mut_ptr().add(self.len);
-                    prefetch::destination(end.wrapping_add(LEAD_BYTES / 2), 1);
-                    std::ptr::copy_nonoverlapping(block.as_ptr(), end, BLOCK);
-                }
-            }
-            _ => {
-                self.settle();
-                self.buffer.extend_from_slice(&from[start..start + len]);
-            }
-        }
-        self.len += len;
-    }
-
-    #[inline(always)]
-    fn settle(&mut self) {
-        // SAFETY: the invariant of `len`.
-        unsafe { self.buffer.set_len(self.len) };
-    }
-}
-
-impl Drop for Tail<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.settle();
-    }
 }
 
 /// Appends to a bitmap of `len` bits. Invariant, here and below: the bits after the last are zero.

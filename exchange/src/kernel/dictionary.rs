@@ -11,8 +11,8 @@ use arrow::array::Array;
 
 use super::column::{Column, Ints, Layout};
 use super::page::{EXTRA, VALUES};
+use super::pass::Pass;
 use super::rows::Rows;
-use super::walk::{Pass, Walk};
 
 /// All that 8-bit keys can number.
 const SMALL: usize = 256;
@@ -88,15 +88,15 @@ fn plain_value<'a>(values: &Column<'a>, key: usize) -> Option<&'a [u8]> {
 }
 
 /// Passes on the keys of `rows` as the page numbers them, and returns the values that it lacks so far.
-pub(super) fn renumber<P: Pass>(
-    walk: &mut Walk<P>,
+pub(super) fn renumber(
+    Renumbering { page_keys, tags }: &mut Renumbering,
+    pass: &mut impl Pass,
     at: usize,
     column: &Column,
     keys: Ints,
     values: &dyn Array,
     rows: impl Rows,
 ) -> Vec<usize> {
-    let Renumbering { page_keys, tags } = &mut *walk.keys;
     let remembers = at < tags.len();
     let mut tags = tags.get_mut(at).filter(|_| (1..=SMALL).contains(&values.len()));
     if let Some(tags) = &mut tags {
@@ -110,7 +110,7 @@ pub(super) fn renumber<P: Pass>(
     let page_keys = &mut page_keys[..=null_place];
     page_keys[null_place] = 1;
     if let Some(tags) = &tags {
-        let known = walk.pass.slots()[at].parts[EXTRA].as_chunks().0;
+        let known = pass.slots()[at].parts[EXTRA].as_chunks().0;
         for (entry, &tag) in known.iter().enumerate() {
             if let Some(place) = (u64::from_le_bytes(tag) as usize).checked_sub(tags.retired + 1) {
                 page_keys[place] = entry + 1;
@@ -130,12 +130,11 @@ pub(super) fn renumber<P: Pass>(
     }
     // The order of a dictionary's values can carry meaning.
     added.sort_unstable();
-    let entries = walk.pass.slots()[at + 1].len;
+    let entries = pass.slots()[at + 1].len;
     for (&key, entry) in added.iter().zip(entries..) {
         page_keys[places.of_key(key)] = entry + 1;
     }
 
-    let pass = &mut walk.pass;
     pass.limit((entries + added.len()).saturating_sub(1), keys.max);
     let page_key = rows.iter().map(
         #[inline(always)]

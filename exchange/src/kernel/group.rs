@@ -1,4 +1,6 @@
 //! Turns each row's lane into each lane's rows, in their order. Every instruction set gives the same lists.
+//!
+//! With few lanes, vector instructions select one lane's rows after another. With many, it is a counting sort.
 
 use std::ops::Range;
 

@@ -1,4 +1,6 @@
 //! Chooses the vector instructions at run time, and compiles safe code once for each choice.
+//!
+//! A value of its type can be had only by asking the CPU, so holding one proves that the instructions exist.
 
 /// Invariant: this CPU has the instructions. Only `supported` makes one, so holding it is the proof.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

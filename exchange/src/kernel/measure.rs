@@ -1,12 +1,14 @@
 //! The pass that changes nothing: it finds how large each part of a page would be with some more rows.
+//!
+//! The partitioner measures before it copies. So a page never outgrows its grant, and no offset overflows.
 
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 
 use super::column::Ints;
 use super::page::{EXTRA, Sizes, Slot, VALIDITY, VALUES};
+use super::pass::Pass;
 use super::rows::Rows;
 use super::views::Views;
-use super::walk::Pass;
 
 pub(super) struct Measure<'a> {
     slots: &'a [Slot],

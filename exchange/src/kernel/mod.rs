@@ -8,6 +8,7 @@
 //! to the byte before any of it is allocated. `docs/hash.md` defines the hash and the choice of lane.
 #![allow(unsafe_code)]
 
+mod cache;
 mod column;
 mod copy;
 mod dictionary;
@@ -17,10 +18,12 @@ mod isa;
 mod measure;
 mod page;
 mod partitioner;
+mod pass;
 mod plan;
 mod prefetch;
 mod rows;
 mod size;
+mod tail;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -1,4 +1,7 @@
 //! A half-built page: bare buffers whose capacity is exactly what was asked for, until they become a batch.
+//!
+//! Each array of the schema, at any depth, has a slot of a few buffers. Finishing hands those to Arrow
+//! without a copy.
 
 use std::sync::Arc;
 

@@ -1,4 +1,7 @@
 //! Cuts batches into one page per lane, a bounded number of bytes at a time.
+//!
+//! For each slice of a batch it hashes the keys, groups the rows by lane, measures what fits, and copies
+//! that. It can stop after any step of copying and go on later, which is how a full buffer suspends it.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -40,13 +43,14 @@ pub struct Partitioner {
     lanes: Vec<Option<Draft>>,
     /// Invariant: the sum over the lanes' pages.
     held_bytes: usize,
-    hand: Option<Hand>,
+    current: Option<BatchInProgress>,
     lane_of_row: Vec<u32>,
-    /// Each lane's rows of the window in hand. A range shrinks as its rows are copied.
+    /// Each lane's rows of the current window. A range shrinks as its rows are copied.
     groups: Groups,
 }
 
-struct Hand {
+/// The batch whose rows are being copied, and how far that has got.
+struct BatchInProgress {
     batch: RecordBatch,
     /// The slice of `batch` being copied, which ends before its row `next_row`.
     window: RecordBatch,
@@ -93,7 +97,7 @@ impl Partitioner {
             isa: Isa::best(),
             lanes: (0..lanes).map(|_| Some(Draft::default())).collect(),
             held_bytes: 0,
-            hand: None,
+            current: None,
             lane_of_row: Vec::new(),
             groups: Groups::default(),
         })
@@ -105,11 +109,11 @@ impl Partitioner {
         self.alone_bytes = Some(bytes);
     }
 
-    /// Hashes `batch` and takes it in hand, copying nothing yet. The previous batch must be done.
+    /// Hashes `batch` and makes it the current one, copying nothing yet. The previous batch must be done.
     ///
     /// The columns must have the schema's types; their names and metadata may differ.
     pub fn load(&mut self, batch: RecordBatch) -> Result<(), ArrowError> {
-        if self.hand.is_some() {
+        if self.current.is_some() {
             return invalid("a batch was loaded before the previous one was done".into());
         }
         let (expected, found) = (self.schema.fields().len(), batch.num_columns());
@@ -125,11 +129,11 @@ impl Partitioner {
                 return invalid(format!("column {name:?} has nulls, but is not nullable"));
             }
         }
-        self.hand = self.open_window(batch, 0);
+        self.current = self.open_window(batch, 0);
         Ok(())
     }
 
-    fn open_window(&mut self, batch: RecordBatch, first_row: usize) -> Option<Hand> {
+    fn open_window(&mut self, batch: RecordBatch, first_row: usize) -> Option<BatchInProgress> {
         let rows = WINDOW_ROWS.min(batch.num_rows() - first_row);
         let window = match rows {
             0 => return None,
@@ -148,10 +152,10 @@ impl Partitioner {
             self.groups.rebuild(self.isa, out, lanes);
             window.columns().iter().for_each(|array| prefetch::lengths(&Column::of(array)));
         }
-        Some(Hand { batch, window, next_row: first_row + rows, next_lane: 0 })
+        Some(BatchInProgress { batch, window, next_row: first_row + rows, next_lane: 0 })
     }
 
-    /// Copies rows of the batch in hand into the lanes' pages, pushing finished pages to `full`. Returns
+    /// Copies rows of the current batch into the lanes' pages, pushing finished pages to `full`. Returns
     /// true when the batch is done and released. After an error the rest of the batch is dropped.
     ///
     /// `held_bytes()` plus the retained bytes of the pages pushed grows by at most the larger of `room`
@@ -162,37 +166,37 @@ impl Partitioner {
         full: &mut Vec<(usize, RecordBatch)>,
     ) -> Result<bool, ArrowError> {
         let mut growth = Growth { bytes: 0, limit_bytes: room.max(self.page_bytes) };
-        while let Some(mut hand) = self.hand.take() {
+        while let Some(mut current) = self.current.take() {
             if self.lanes.len() == 1 {
                 let rows = |range: Range<usize>| Span(range.start, range.end);
-                self.fill_window(&mut hand, rows, &mut growth, full)?;
+                self.fill_window(&mut current, rows, &mut growth, full)?;
             } else {
                 let rows = std::mem::take(&mut self.groups.rows);
-                self.fill_window(&mut hand, |range| &rows[range], &mut growth, full)?;
+                self.fill_window(&mut current, |range| &rows[range], &mut growth, full)?;
                 self.groups.rows = rows;
             }
-            if hand.next_lane < self.lanes.len() {
-                self.hand = Some(hand);
+            if current.next_lane < self.lanes.len() {
+                self.current = Some(current);
                 return Ok(false);
             }
-            self.hand = self.open_window(hand.batch, hand.next_row);
+            self.current = self.open_window(current.batch, current.next_row);
         }
         Ok(true)
     }
 
     fn fill_window<R: Rows>(
         &mut self,
-        hand: &mut Hand,
+        current: &mut BatchInProgress,
         rows_of: impl Fn(Range<usize>) -> R,
         growth: &mut Growth,
         full: &mut Vec<(usize, RecordBatch)>,
     ) -> Result<(), ArrowError> {
-        let columns = hand.window.columns().iter();
+        let columns = current.window.columns().iter();
         let columns: Vec<Column> = columns.map(|array| Column::of(array)).collect();
         let mut jobs = Vec::new();
-        let planned = self.plan(&columns, &mut hand.next_lane, rows_of, growth, &mut jobs);
+        let planned = self.plan(&columns, &mut current.next_lane, rows_of, growth, &mut jobs);
 
-        self.copy(&columns, hand.window.num_rows(), &mut jobs);
+        self.copy(&columns, current.window.num_rows(), &mut jobs);
         for job in jobs {
             if job.ends_page {
                 full.push((job.lane, self.finish(job.page)?));

@@ -3,13 +3,9 @@
 //! Picking a lane's rows reads a column with gaps and writes to many pages in turn, and the CPU foresees
 //! neither. Left to itself it copies wide batches at half the speed: see `benches/src/partition.rs`.
 
+use super::cache::{LEAD_BYTES, LINE_BYTES, destination, lines};
 use super::column::{Column, Layout};
 use super::page::{EXTRA, Slot, VALUES};
-
-const LINE_BYTES: usize = 64;
-
-/// How far ahead of a copy its destination is fetched.
-pub(super) const LEAD_BYTES: usize = 1024;
 
 /// Beyond this, a column's strings would not stay in the cache, or mostly belong to other batches.
 const MOST_DATA_BYTES_PER_ROW: usize = 64;
@@ -86,29 +82,4 @@ pub(super) fn slot_ends(slot: &Slot, column: &Column, rows: usize) {
     if has_data {
         destination(end(EXTRA), LEAD_BYTES / 2);
     }
-}
-
-/// Fetches memory that is about to be written. It need not be valid.
-#[inline(always)]
-pub(super) fn destination(start: *const u8, bytes: usize) {
-    lines::<true>(start, bytes);
-}
-
-/// Into the first-level cache if `SOON`, and otherwise into the second.
-#[inline(always)]
-fn lines<const SOON: bool>(start: *const u8, bytes: usize) {
-    #[cfg(target_arch = "x86_64")]
-    for line in 0..bytes.div_ceil(LINE_BYTES) {
-        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
-        let address = start.wrapping_add(line * LINE_BYTES).cast();
-        // SAFETY: every x86-64 CPU has the instruction, and it neither faults nor changes memory.
-        unsafe {
-            match SOON {
-                true => _mm_prefetch::<_MM_HINT_T0>(address),
-                false => _mm_prefetch::<_MM_HINT_T1>(address),
-            }
-        }
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = (start, bytes);
 }

@@ -1,4 +1,6 @@
 //! Which rows of a column to visit: a run of neighbours, or a list of row numbers.
+//!
+//! The loops that measure and copy are generic over this, so each is compiled for each kind.
 
 use std::ops::Range;
 

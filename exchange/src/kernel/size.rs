@@ -1,4 +1,7 @@
 //! What a batch keeps alive, what its rows need, and how to close the gap.
+//!
+//! A slice pins its whole parent. So a batch is charged for the allocations that it points into, and is
+//! copied if much of them is waste.
 
 use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::buffer::Buffer;

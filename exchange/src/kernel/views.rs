@@ -7,8 +7,8 @@ use std::collections::{HashMap, HashSet};
 
 use arrow::buffer::{Buffer, MutableBuffer, NullBuffer, ScalarBuffer};
 
-use super::copy::Tail;
 use super::rows::Rows;
+use super::tail::Tail;
 
 /// A string up to this long lies in its view.
 pub(super) const INLINE_BYTES: u32 = 12;

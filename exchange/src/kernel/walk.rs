@@ -6,46 +6,12 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use arrow::array::{Array, UnionArray};
-use arrow::buffer::{BooleanBuffer, NullBuffer};
 
 use super::column::{Column, Ints, Layout, Runs, union_rows};
-use super::dictionary::{self, Renumbering};
-use super::page::{EXTRA, Slot, VALUES};
+use super::dictionary::{Renumbering, renumber};
+use super::page::{EXTRA, VALUES};
+use super::pass::Pass;
 use super::rows::{Rows, Span};
-use super::views::Views;
-
-/// What to do with the additions to slot `at`.
-pub(super) trait Pass {
-    /// The page. A slot looks as it did before the walk until the walk reaches it.
-    fn slots(&self) -> &[Slot];
-
-    /// Comes first for every slot.
-    fn validity(&mut self, at: usize, nulls: Option<&NullBuffer>, rows: impl Rows);
-
-    fn bits(&mut self, at: usize, bits: &BooleanBuffer, rows: impl Rows);
-
-    fn fixed(&mut self, at: usize, values: &[u8], width: usize, rows: impl Rows);
-
-    /// The offsets and the data of strings.
-    fn bytes(&mut self, at: usize, offsets: Ints, data: &[u8], rows: impl Rows);
-
-    fn views(&mut self, at: usize, views: Views, nulls: Option<&NullBuffer>, rows: impl Rows);
-
-    /// Numbers of `width` bytes that the walk made up.
-    fn ints(
-        &mut self,
-        at: usize,
-        part: usize,
-        width: usize,
-        values: impl ExactSizeIterator<Item = usize>,
-    );
-
-    /// The rows can be appended only if `value`, an offset or the like, is at most `max`.
-    fn limit(&mut self, value: usize, max: usize);
-
-    /// Comes last for every slot.
-    fn advance(&mut self, at: usize, rows: usize);
-}
 
 pub(super) struct Walk<'a, P> {
     pub pass: P,
@@ -98,7 +64,7 @@ impl<P: Pass> Walk<'_, P> {
             }
             Layout::Union(union) => return self.union(at, union, rows),
             Layout::Dictionary(keys, values) => {
-                let added = dictionary::renumber(self, at, column, keys, values, rows);
+                let added = renumber(self.keys, &mut self.pass, at, column, keys, values, rows);
                 return self.array(child, values, &added[..]);
             }
             Layout::Runs(runs) => return self.runs(at, runs, rows),

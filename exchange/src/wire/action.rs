@@ -1,4 +1,7 @@
 //! The actions by which a reader acknowledges pages and closes lanes, alone or in a batch.
+//!
+//! Each is a DoAction with a JSON body. A batch is carried out in order up to its first error, and its
+//! receipt says how far it got.
 
 use arrow_flight::Action;
 use futures::stream::{self, BoxStream, StreamExt};

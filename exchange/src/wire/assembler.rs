@@ -1,4 +1,7 @@
 //! Turns the transport's chunks back into messages.
+//!
+//! Arrays point into a message, so it must be aligned, and must not keep a much larger buffer alive.
+//! Chunks that cannot serve as they are get copied.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

@@ -1,4 +1,6 @@
 //! Turns messages into chunks for the transport. Large pieces of a body pass by reference.
+//!
+//! Small pieces are copied together, and a chunk is a list of pieces that goes out as one HTTP/2 frame.
 
 use std::collections::VecDeque;
 use std::io::IoSlice;

@@ -1,4 +1,7 @@
 //! What goes over the wire: tickets, actions, page markers and Arrow IPC messages.
+//!
+//! `send` writes a DoGet through `ipc` or `flat`, `message` and `framer`. `receive` reads one through
+//! `assembler`, `message` and `ipc`. `plain` is for clients that are not an exchange.
 
 pub(crate) mod action;
 pub(crate) mod assembler;
@@ -20,6 +23,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
+
+/// The largest gRPC message that is accepted, and so the largest row that can cross the network.
+pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
 /// How an exchange client wants its pages compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,12 +1,14 @@
 //! Pages as every Flight client can read them: plain types, in messages under gRPC's usual 4 MiB.
+//!
+//! A page is cut into pieces first, and each is cast only when it is about to be sent.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch, RecordBatchOptions, make_array};
-use arrow::compute::cast;
+use arrow::array::{Array, AsArray, RecordBatch, make_array};
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 
 use crate::Result;
+use crate::conform::conform;
 
 /// Leaves room for the header and padding under 4 MiB.
 const MESSAGE_BYTES: usize = 3 << 20;
@@ -68,14 +70,7 @@ fn convert(piece: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let unchanged = piece.schema_ref().fields() == schema.fields();
     // A slice of a list still points at all of its items, and a cast would convert them all.
     let piece = if unchanged { piece.clone() } else { crate::kernel::compact(piece)? };
-    let columns = piece.columns().iter().zip(schema.fields());
-    let columns = columns.map(|(column, field)| match column.data_type() == field.data_type() {
-        true => Ok(Arc::clone(column)),
-        false => cast(column, field.data_type()),
-    });
-    let columns = columns.collect::<std::result::Result<_, _>>()?;
-    let options = RecordBatchOptions::new().with_row_count(Some(piece.num_rows()));
-    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
+    Ok(conform(piece.columns(), piece.num_rows(), schema)?)
 }
 
 /// The size of `array` once it is plain, or somewhat more.

@@ -1,4 +1,6 @@
 //! The client's side of a DoGet, past tonic's decoder, which would leave bodies unaligned.
+//!
+//! It makes the gRPC call itself on tonic's channel, and feeds the body's chunks to `assembler`.
 
 use std::future::poll_fn;
 use std::pin::Pin;

@@ -1,16 +1,20 @@
 //! Workers, queries and exchanges as JSON for the web UI, and the same as the rows of SHOW.
+//!
+//! The rows are made from the JSON, so the two cannot disagree. Keys and columns are public.
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::json::ReaderBuilder;
+use flightx_sql::Listing;
 use serde_json::{Value, json};
 
-use super::Coordinator;
+use super::cluster::Cluster;
+use super::exchanges::Exchanges;
+use super::history::History;
 use crate::Result;
 use crate::node::listener;
-use crate::statement::Listing;
 
 pub(super) fn schema(listing: Listing) -> SchemaRef {
     // A column that begins with # is a number.
@@ -31,20 +35,26 @@ pub(super) fn schema(listing: Listing) -> SchemaRef {
     Arc::new(Schema::new(columns.split(' ').map(field).collect::<Vec<_>>()))
 }
 
-impl Coordinator {
-    pub fn list(&self, listing: Listing) -> Vec<Value> {
+#[derive(Clone)]
+pub(crate) struct Listings {
+    pub(super) cluster: Arc<Cluster>,
+    pub(super) history: Arc<History>,
+    pub(super) exchanges: Arc<Exchanges>,
+}
+
+impl Listings {
+    pub fn json(&self, listing: Listing) -> Vec<Value> {
         match listing {
-            Listing::Queries => self.queries.all().iter().map(|query| query.summary()).collect(),
+            Listing::Queries => self.history.all().iter().map(|query| query.summary()).collect(),
             Listing::Exchanges => {
                 self.exchanges.all().iter().map(|named| named.summary()).collect()
             }
-            Listing::Workers => (self.workers.all().iter())
+            Listing::Workers => (self.cluster.all().iter())
                 .map(|worker| {
-                    let standing = worker.standing();
-                    let mut row = json!(standing.status);
-                    row["name"] = json!(worker.name);
+                    let mut row = json!(worker.status());
+                    row["name"] = json!(worker.id.to_string());
                     row["url"] = json!(listener::from_here(worker.url()));
-                    row["state"] = json!(if standing.draining { "draining" } else { "active" });
+                    row["state"] = json!(if worker.is_draining() { "draining" } else { "active" });
                     row["cores"] = json!(worker.cores);
                     row["version"] = json!(crate::VERSION);
                     row
@@ -53,8 +63,8 @@ impl Coordinator {
         }
     }
 
-    pub(super) fn listing(&self, listing: Listing) -> Result<RecordBatch> {
-        let mut rows = self.list(listing);
+    pub(super) fn rows(&self, listing: Listing) -> Result<RecordBatch> {
+        let mut rows = self.json(listing);
         if listing == Listing::Exchanges {
             let partitions = |mut exchange: Value| {
                 let Value::Array(mut partitions) = exchange["partitions"].take() else {

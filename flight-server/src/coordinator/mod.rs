@@ -1,93 +1,108 @@
 //! The coordinator: it turns statements into answers, with its workers' help.
 //!
-//! ```text
-//! execute (a statement) -> job (admission, retries) -> stage (one phase on every node) -> workers
-//!                      \-> exchanges (named buffers)          \-> queries (what is known of it)
-//! ```
+//! It has six owners. Each is given only those that it needs, and all of those stand below it here:
 //!
-//! `attempt` makes a job's distributed plan. The coordinator knows nothing of Flight's calls or of
-//! HTTP. Those are `front` and `web`.
+//! | owner | owns | needs |
+//! |---|---|---|
+//! | `statements` | what each statement does | all below |
+//! | `catalog` | tables, views, SQL sessions and the rights to paths | |
+//! | `exchanges` | named exchanges | `history` |
+//! | `scheduler` | the queries that run or wait | `cluster`, `history` |
+//! | `cluster` | which workers are alive, and their control streams | |
+//! | `history` | what is known of each query | |
+//!
+//! [`Coordinator`] only puts them together, for `front` and `web`. None of them knows of it, or of
+//! Flight's calls, or of HTTP. `listings` reads three of them, for SHOW and the web UI.
 
-mod admission;
-mod answer;
-mod attempt;
+mod catalog;
+mod cluster;
 mod exchanges;
-mod execute;
-mod job;
+mod history;
 mod listings;
-mod queries;
-mod session;
-mod stage;
-mod workers;
+mod scheduler;
+mod statements;
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use datafusion::catalog::TableProvider;
-use datafusion::execution::memory_pool::MemoryReservation;
-use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::admission::{Admission, Limits};
-pub(crate) use self::answer::Answer;
+pub(crate) use self::catalog::{Catalog, Session, StartingTables, TableSource};
+use self::cluster::Cluster;
 pub(crate) use self::exchanges::{Exchanges, Named};
-pub(crate) use self::execute::Caller;
-pub(crate) use self::queries::{Queries, State};
-pub(crate) use self::session::Session;
-use self::workers::Workers;
-use crate::control::HEARTBEAT;
-use crate::node::{Node, NodeStatus, stopping};
-use crate::tables::Access;
+use self::history::History;
+pub(crate) use self::history::State;
+use self::listings::Listings;
+use self::scheduler::Dispatcher;
+pub(crate) use self::scheduler::{Admission, Limits, OwnAddress};
+use self::statements::Statements;
+pub(crate) use self::statements::{Answer, Caller};
+use crate::Error;
+use crate::node::Node;
+use crate::protocol::{HEARTBEAT, NodeStatus};
 
 pub(crate) struct Coordinator {
     pub node: Arc<Node>,
-    pub workers: Workers,
-    pub queries: Queries,
-    pub exchanges: Exchanges,
-    pub admission: Admission,
-    pub settings: Settings,
+    pub url: String,
+    pub statements: Arc<Statements>,
+    pub catalog: Arc<Catalog>,
+    pub exchanges: Arc<Exchanges>,
+    pub scheduler: Arc<Dispatcher>,
+    pub cluster: Arc<Cluster>,
+    pub history: Arc<History>,
+    pub listings: Listings,
     pub started: Instant,
     /// Tells the Flight service to close each connection once its calls have been answered.
     pub closing: CancellationToken,
-    /// What each table made by CREATE TABLE AS holds of the pool, until it is gone.
-    table_memory: Mutex<Vec<(Weak<dyn TableProvider>, MemoryReservation)>>,
-}
-
-pub(crate) struct Settings {
-    pub url: String,
-    pub advertised: Option<String>,
-    /// What the SQL of clients may read and write, and that of the server's own process.
-    pub access: Access,
-    pub owner_access: Access,
 }
 
 impl Coordinator {
-    pub fn start(node: Arc<Node>, settings: Settings, limits: Limits) -> Arc<Self> {
-        let coordinator = Arc::new(Self {
-            workers: Workers::default(),
-            queries: Queries::new(),
-            exchanges: Exchanges::new(Arc::clone(&node.resources)),
-            admission: Admission::new(limits),
+    /// It must be called where the sockets are.
+    pub fn start(
+        node: Arc<Node>,
+        address: OwnAddress,
+        catalog: Catalog,
+        limits: Limits,
+    ) -> Arc<Self> {
+        let url = address.url.clone();
+        let resources = &node.resources;
+        let catalog = Arc::new(catalog);
+        let history = Arc::new(History::new());
+        let exchanges = Arc::new(Exchanges::new(Arc::clone(resources)));
+        let scheduler = Dispatcher::start(Arc::clone(&node), address, Arc::clone(&history), limits);
+        let listener = Arc::clone(&scheduler);
+        let cluster = Arc::new(Cluster::new(
+            resources.tls.clone(),
+            node.gate.owner.clone(),
+            Box::new(move |member, event| listener.hear(member, event)),
+        ));
+        let listings = Listings {
+            cluster: Arc::clone(&cluster),
+            history: Arc::clone(&history),
+            exchanges: Arc::clone(&exchanges),
+        };
+        let statements = Arc::new(Statements {
+            resources: Arc::clone(resources),
+            catalog: Arc::clone(&catalog),
+            exchanges: Arc::clone(&exchanges),
+            scheduler: Arc::clone(&scheduler),
+            history: Arc::clone(&history),
+            listings: listings.clone(),
+        });
+        tokio::spawn(keep_house(Arc::clone(&exchanges), Arc::clone(&catalog)));
+        Arc::new(Self {
             node,
-            settings,
+            url,
+            statements,
+            catalog,
+            exchanges,
+            scheduler,
+            cluster,
+            history,
+            listings,
             started: Instant::now(),
             closing: CancellationToken::new(),
-            table_memory: Mutex::default(),
-        });
-        tokio::spawn(Arc::clone(&coordinator).keep_house());
-        coordinator
-    }
-
-    async fn keep_house(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(HEARTBEAT).await;
-            self.exchanges.expire();
-            self.forget_dropped_tables();
-        }
-    }
-
-    fn forget_dropped_tables(&self) {
-        self.table_memory.lock().retain(|(table, _)| table.strong_count() > 0);
+        })
     }
 
     pub fn status(&self) -> NodeStatus {
@@ -99,7 +114,7 @@ impl Coordinator {
 
     /// Refuses new queries, and waits for those that run and for the readers of named exchanges.
     pub async fn drain(&self) {
-        self.admission.close();
+        self.scheduler.close();
         while self.is_busy() {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
@@ -108,12 +123,20 @@ impl Coordinator {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.admission.running() > 0 || self.exchanges.is_in_use()
+        self.scheduler.admission(Admission::running) > 0 || self.exchanges.is_in_use()
     }
 
     pub fn stop(&self) {
-        self.admission.close();
-        self.queries.all().iter().for_each(|query| query.abort(stopping()));
-        self.exchanges.drop_all(&stopping());
+        self.scheduler.close();
+        self.history.all().iter().for_each(|query| query.abort(Error::stopping()));
+        self.exchanges.drop_all(&Error::stopping());
+    }
+}
+
+async fn keep_house(exchanges: Arc<Exchanges>, catalog: Arc<Catalog>) {
+    loop {
+        tokio::time::sleep(HEARTBEAT).await;
+        exchanges.expire();
+        catalog.forget_dropped_tables();
     }
 }

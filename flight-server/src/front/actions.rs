@@ -1,4 +1,6 @@
-//! The DoAction calls of clients.
+//! The DoAction calls of clients: Flight SQL's own, and flightx's for a query's report and for killing it.
+//!
+//! `status` and the actions on lanes are also served by workers, so `Front` takes those first.
 
 use arrow_flight::sql::{
     ActionCancelQueryRequest, ActionCancelQueryResult, ActionClosePreparedStatementRequest,
@@ -13,9 +15,11 @@ use futures::{StreamExt, stream};
 use prost::Message;
 use tonic::{Request, Status};
 
-use super::sql::{Sql, schema_bytes};
-use super::{Notes, Replies, Reply, one, session_options};
+use super::messages::{decoded, schema_bytes};
+use super::sql::Sql;
+use super::{Replies, Reply, one, session_options};
 use crate::coordinator::State;
+use crate::protocol::Notes;
 use crate::{Error, Result};
 
 pub(super) const STATUS: &str = "status";
@@ -34,11 +38,6 @@ pub(super) const ALL: [(&str, &str); 10] = [
     ("CloseSession", "Forgets the SQL session"),
 ];
 
-pub(super) fn decoded<T: Message + Default>(body: Bytes) -> Result<T> {
-    T::decode(body)
-        .map_err(|cause| Error::invalid(format!("the action's body is garbled: {cause}")))
-}
-
 /// Flight SQL wraps the bodies of its own actions in an `Any`. Those of Flight itself are bare.
 fn unpacked<T: ProstMessageExt>(body: Bytes) -> Result<T> {
     let other = || Error::invalid(format!("the action's body is not a {}", T::type_url()));
@@ -51,8 +50,9 @@ fn answer(body: impl Into<Bytes>) -> Replies<arrow_flight::Result> {
 
 impl Sql {
     pub async fn act(&self, request: Request<Action>) -> Reply<Replies<arrow_flight::Result>> {
-        let (call, Action { r#type: kind, body }) = (self.call(&request)?, request.into_inner());
-        let query = || self.coordinator.queries.get(&String::from_utf8_lossy(&body));
+        let call = self.sessions.call(&request)?;
+        let Action { r#type: kind, body } = request.into_inner();
+        let query = || self.coordinator.history.get(&String::from_utf8_lossy(&body));
         let reply = match kind.as_str() {
             QUERY => {
                 let query = query()?;
@@ -77,7 +77,7 @@ impl Sql {
             "CreatePreparedStatement" => {
                 let sql = unpacked::<ActionCreatePreparedStatementRequest>(body)?.query;
                 let (rows, parameters) =
-                    self.coordinator.describe(call.caller.clone(), sql.clone()).await?;
+                    self.coordinator.statements.describe(call.caller.clone(), sql.clone()).await?;
                 let result = ActionCreatePreparedStatementResult {
                     dataset_schema: schema_bytes(&rows)?,
                     parameter_schema: schema_bytes(&parameters)?,
@@ -92,23 +92,21 @@ impl Sql {
                 );
                 stream::empty().boxed()
             }
-            "SetSessionOptions" => {
-                answer(session_options::set(&self.coordinator, &call.caller.session, body).await?)
-            }
+            "SetSessionOptions" => answer(session_options::set(&call.caller.session, body).await?),
             "GetSessionOptions" => answer(session_options::get(&call.caller.session)),
-            "CloseSession" => return self.close_session(&call, answer(session_options::closed())),
+            "CloseSession" => return self.sessions.close(&call, answer(session_options::closed())),
             _ => {
                 let kind: String = kind.chars().take(100).collect();
                 return Err(Status::unimplemented(format!("there is no action '{kind}'")));
             }
         };
-        self.reply(&call, reply)
+        self.sessions.reply(&call, reply)
     }
 
     fn cancel(&self, info: FlightInfo) -> Result<CancelStatus> {
         let notes: Notes = serde_json::from_slice(&info.app_metadata).unwrap_or_default();
         let Some(id) = notes.query_id else { return Ok(CancelStatus::NotCancellable) };
-        let query = self.coordinator.queries.get(&id)?;
+        let query = self.coordinator.history.get(&id)?;
         query.kill();
         Ok(if query.state() == State::Cancelled {
             CancelStatus::Cancelled

@@ -1,4 +1,7 @@
 //! Flight SQL's questions about the catalog and about the server.
+//!
+//! Drivers ask these to list tables and to learn what SQL they may send. arrow-flight builds the
+//! batches and applies each command's filters, so this only supplies the facts.
 
 use std::sync::Arc;
 
@@ -13,11 +16,12 @@ use datafusion::catalog::SchemaProvider;
 use datafusion::datasource::TableType;
 use datafusion::execution::SessionState;
 use flightx_exchange::internal::plain_schema;
+use flightx_sql::MAX_SQL_BYTES;
 use tonic::Status;
 
+use super::messages::unsupported;
 use crate::Error;
 use crate::coordinator::Caller;
-use crate::statement::MAX_SQL_BYTES;
 
 type Answered<T> = Result<T, arrow_flight::error::FlightError>;
 
@@ -56,7 +60,7 @@ pub(super) async fn answer(caller: &Caller, command: Command) -> Result<RecordBa
             "pk_catalog_name? pk_db_schema_name? pk_table_name pk_column_name fk_catalog_name? fk_db_schema_name? \
              fk_table_name fk_column_name key_sequence fk_key_name? pk_key_name? update_rule delete_rule",
         ),
-        command => return Err(super::sql::unsupported(&command)),
+        command => return Err(unsupported(&command)),
     };
     Ok(batch?)
 }
@@ -77,7 +81,8 @@ fn no_rows(columns: &str) -> Answered<RecordBatch> {
 }
 
 fn schemas(state: &SessionState) -> Vec<(String, String, Arc<dyn SchemaProvider>)> {
-    let (catalogs, mut all) = (state.catalog_list(), Vec::new());
+    let catalogs = state.catalog_list();
+    let mut all = Vec::new();
     for name in catalogs.catalog_names() {
         let Some(catalog) = catalogs.catalog(&name) else { continue };
         let schemas = catalog.schema_names().into_iter();

@@ -1,7 +1,16 @@
-//! A node's one Flight service. It checks rights, and passes each call on: to the buffers of tasks,
-//! to a named exchange, to Flight SQL, or to the cluster's membership.
+//! A node's one Flight service. It checks each call's rights, and passes it on.
+//!
+//! | the call is about | it goes to |
+//! |---|---|
+//! | a statement, or its result's ticket | `sql` and `results` |
+//! | a named exchange | `named` |
+//! | a task's buffer, whose name begins with `@` | the node's own exchange service |
+//! | a worker that joins | the coordinator's `cluster` |
+//!
+//! `transport` brings the calls, and `service` is the trait that tonic wants.
 
 mod actions;
+mod messages;
 mod metadata;
 mod named;
 mod prepared;
@@ -20,19 +29,18 @@ use arrow_flight::{
     HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
 };
 use flightx_exchange::internal::{LaneAction, act, respond, ticket_buffer};
+use flightx_sql::INTERNAL_PREFIX;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-pub(crate) use self::results::Notes;
-pub(crate) use self::sessions::COOKIE;
 use self::sql::Sql;
 pub(crate) use self::transport::serve;
-use crate::control::{self, Hello, Wire};
 use crate::coordinator::Coordinator;
-use crate::node::{INTERNAL, Node, listener};
+use crate::node::{Node, listener};
+use crate::protocol::{self, Hello, Wire};
 use crate::security::{Rights, offered_token};
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -110,13 +118,13 @@ impl Front {
 
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
         let sql = self.for_client(&request)?;
-        if let Some(named) = named::described(&sql.coordinator, request.get_ref())? {
+        if let Some(named) = named::described(&sql.coordinator.exchanges, request.get_ref())? {
             named.ready().await?;
             return Ok(Response::new(named::flight_info(&named)?));
         }
-        let call = sql.call(&request)?;
+        let call = sql.sessions.call(&request)?;
         let info = sql.flight_info(&call.caller, request.into_inner()).await?;
-        sql.reply(&call, info)
+        sql.sessions.reply(&call, info)
     }
 
     async fn poll_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<PollInfo> {
@@ -130,40 +138,41 @@ impl Front {
 
     async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
         let sql = self.for_client(&request)?;
-        let schema = match named::described(&sql.coordinator, request.get_ref())? {
+        let schema = match named::described(&sql.coordinator.exchanges, request.get_ref())? {
             Some(named) => flightx_exchange::internal::plain_schema(named.ready().await?.schema()),
-            None => sql.schema(&sql.call(&request)?.caller, request.into_inner()).await?,
+            None => sql.schema(&sql.sessions.call(&request)?.caller, request.into_inner()).await?,
         };
-        Ok(Response::new(SchemaResult { schema: sql::schema_bytes(&schema)? }))
+        Ok(Response::new(SchemaResult { schema: messages::schema_bytes(&schema)? }))
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Replies<FlightData>> {
         let ticket = &request.get_ref().ticket;
         if results::is_ticket(ticket) {
             let sql = self.for_client(&request)?;
-            return Ok(respond(sql.results.take(ticket)?.into_messages(&sql.coordinator)));
+            return Ok(respond(sql.results.take(ticket)?.into_messages()));
         }
         let name = ticket_buffer(ticket)?;
-        if name.starts_with(INTERNAL) {
+        if name.starts_with(INTERNAL_PREFIX) {
             Self::check_node(&request)?;
             return self.node.buffers.do_get(request).await;
         }
-        named::read(&self.for_client(&request)?.coordinator, &name, request).await
+        named::read(&self.for_client(&request)?.coordinator.exchanges, &name, request).await
     }
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Replies<PutResult>> {
         let sql = self.for_client(&request)?;
-        let (call, mut messages) = (sql.call(&request)?, request.into_inner());
+        let call = sql.sessions.call(&request)?;
+        let mut messages = request.into_inner();
         let first = messages.message().await?.unwrap_or_default();
         let descriptor = first.flight_descriptor.clone();
         let descriptor = descriptor
             .ok_or_else(|| Status::invalid_argument("an upload must begin with a descriptor"))?;
         let messages = one(first).chain(messages).boxed();
-        let result = match named::described(&sql.coordinator, &descriptor)? {
+        let result = match named::described(&sql.coordinator.exchanges, &descriptor)? {
             Some(named) => named::upload(&named, messages).await?,
             None => sql.put(&call.caller, &descriptor, messages).await?,
         };
-        sql.reply(&call, one(result))
+        sql.sessions.reply(&call, one(result))
     }
 
     /// A worker's control stream.
@@ -177,20 +186,21 @@ impl Front {
             other => other.map_or(String::new(), |address| address.to_string()),
         };
         let ends = request.remote_addr().zip(request.local_addr());
-        let (coordinator, mut incoming) = (&self.coordinator()?.coordinator, request.into_inner());
-        let hello: Hello = control::decode(&incoming.message().await?.unwrap_or_default())
+        let coordinator = &self.coordinator()?.coordinator;
+        let mut incoming = request.into_inner();
+        let hello: Hello = protocol::decode(&incoming.message().await?.unwrap_or_default())
             .map_err(|_| Status::invalid_argument("DoExchange is only for workers that join"))?;
         ends.map_or(Ok(()), |(remote, local)| {
             listener::check_reachable(&hello.url, remote, local)
         })?;
         let (outgoing, messages) = mpsc::channel(16);
-        coordinator.welcome(hello, &host, Wire { incoming, outgoing })?;
+        coordinator.cluster.welcome(hello, &host, Wire { incoming, outgoing })?;
         Ok(Response::new(ReceiverStream::new(messages).map(Ok).boxed()))
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Replies<arrow_flight::Result>> {
         let on_lane = |action: &LaneAction| {
-            if action.buffer().starts_with(INTERNAL) {
+            if action.buffer().starts_with(INTERNAL_PREFIX) {
                 Self::check_node(&request)?;
                 return Ok(act(&self.node.buffers, action)?);
             }
@@ -203,7 +213,7 @@ impl Front {
         if request.get_ref().r#type == actions::STATUS {
             let status = match &self.sql {
                 Some(Sql { coordinator, .. }) => {
-                    coordinator.queries.settled().await;
+                    coordinator.history.settled().await;
                     coordinator.status()
                 }
                 None => self.node.status(),

@@ -1,30 +1,31 @@
 //! Flight's calls on a named exchange: describing it, reading a partition, and uploading.
+//!
+//! Reading is passed on to the exchange's own service. An upload that does not end cleanly fails the
+//! whole exchange, since its readers could not otherwise tell that rows are missing.
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::compute::cast;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::Schema;
 use arrow_flight::flight_descriptor::DescriptorType;
 use arrow_flight::flight_service_server::FlightService;
 use arrow_flight::{FlightData, FlightDescriptor, FlightEndpoint, FlightInfo, PutResult, Ticket};
-use flightx_exchange::internal::{Decoded, Decoder, plain_schema};
+use flightx_exchange::internal::{Decoded, Decoder, conform, plain_schema};
 use flightx_exchange::{Flow, OutputBuffer, Writer};
-use futures::StreamExt;
 use tonic::Request;
 
+use super::messages::next;
 use super::{Replies, Reply};
-use crate::coordinator::{Coordinator, Named};
+use crate::coordinator::{Exchanges, Named};
 use crate::{Error, Result};
 
 /// The exchange that a path names, or `None` for a command.
 pub(super) fn described(
-    coordinator: &Coordinator,
+    exchanges: &Exchanges,
     descriptor: &FlightDescriptor,
 ) -> Result<Option<Arc<Named>>> {
     match descriptor.path.as_slice() {
         _ if descriptor.r#type() == DescriptorType::Cmd => Ok(None),
-        [name] => coordinator.exchanges.get(name).map(Some),
+        [name] => exchanges.get(name).map(Some),
         _ => Err(Error::invalid("a descriptor is a command, or a path of one exchange's name")),
     }
 }
@@ -45,11 +46,11 @@ pub(super) fn flight_info(named: &Named) -> Result<FlightInfo> {
 
 /// `name` is how the ticket spells the exchange.
 pub(super) async fn read(
-    coordinator: &Coordinator,
+    exchanges: &Exchanges,
     name: &str,
     request: Request<Ticket>,
 ) -> Reply<Replies<FlightData>> {
-    let named = coordinator.exchanges.get(name)?;
+    let named = exchanges.get(name)?;
     let rest = String::from_utf8_lossy(&request.get_ref().ticket[name.len()..]).into_owned();
     let partition = rest[1..].split('?').next().and_then(|digits| digits.parse().ok());
     named.ready_for(partition.unwrap_or(usize::MAX)).await?;
@@ -57,20 +58,20 @@ pub(super) async fn read(
 }
 
 /// Fails the exchange unless it is disarmed, also when the call is dropped in the middle.
-struct Uploading<'a> {
+struct FailOnDrop<'a> {
     name: &'a str,
     buffer: OutputBuffer,
     writer: Option<Writer>,
 }
 
-impl Uploading<'_> {
+impl FailOnDrop<'_> {
     fn fail(&self, cause: &dyn std::fmt::Display) {
         let message = format!("an upload to the exchange '{}' did not finish: {cause}", self.name);
         self.buffer.fail(Error::failed(message).into());
     }
 }
 
-impl Drop for Uploading<'_> {
+impl Drop for FailOnDrop<'_> {
     fn drop(&mut self) {
         if self.writer.is_some() {
             self.fail(&"it was cancelled, or its connection broke");
@@ -89,15 +90,18 @@ pub(super) async fn upload(named: &Named, mut messages: Replies<FlightData>) -> 
     };
     let (buffer, writer) = named.upload(&schema)?;
     let mut upload =
-        Uploading { name: &named.spec.name, buffer: buffer.clone(), writer: Some(writer) };
+        FailOnDrop { name: &named.spec.name, buffer: buffer.clone(), writer: Some(writer) };
     let copied = async {
-        let (mut rows, mut is_committed) = (0, false);
+        let mut rows = 0;
+        let mut is_committed = false;
         while let Some(message) = next(&mut messages).await? {
             is_committed = message.app_metadata == "commit";
             match (decoder.decode(&message)?, &mut upload.writer) {
                 (Decoded::Batch(batch), Some(writer)) => {
                     rows += batch.num_rows();
-                    if writer.write(conformed(&batch, buffer.schema())?).await? == Flow::Unwanted {
+                    // Uploads may encode the same values differently, as views or dictionaries.
+                    let batch = conform(batch.columns(), batch.num_rows(), buffer.schema())?;
+                    if writer.write(batch).await? == Flow::Unwanted {
                         return Err(Error::cancelled(
                             "every reader has left, so the rows are not wanted",
                         ));
@@ -119,22 +123,4 @@ pub(super) async fn upload(named: &Named, mut messages: Replies<FlightData>) -> 
     let rows = copied.await.inspect_err(|error| upload.fail(error))?;
     upload.writer.take().map_or(Ok(()), Writer::finish)?;
     Ok(PutResult { app_metadata: serde_json::json!({ "rows": rows }).to_string().into() })
-}
-
-pub(super) async fn next(messages: &mut Replies<FlightData>) -> Result<Option<FlightData>> {
-    messages.next().await.transpose().map_err(|status| Error::invalid(status.message()))
-}
-
-/// Uploads may encode the same values differently, as views or dictionaries.
-fn conformed(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| {
-        let is_alike = column.data_type() == field.data_type();
-        if is_alike { Ok(Arc::clone(column)) } else { cast(column, field.data_type()) }
-    });
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(
-        Arc::clone(schema),
-        columns.collect::<Result<_, _>>()?,
-        &options,
-    )?)
 }

@@ -9,12 +9,13 @@ use arrow_flight::FlightData;
 use bytes::Bytes;
 use datafusion::common::ScalarValue;
 use flightx_exchange::internal::{Decoded, Decoder};
+use flightx_sql::MAX_SQL_BYTES;
 use parking_lot::Mutex;
 
-use super::transport::Peer;
-use super::{Replies, named};
+use super::Replies;
+use super::messages::next;
+use super::sessions::Peer;
 use crate::security::unguessable;
-use crate::statement::MAX_SQL_BYTES;
 use crate::{Error, Result};
 
 const MAX_STATEMENTS: usize = 10_000;
@@ -31,7 +32,7 @@ struct Prepared {
 }
 
 #[derive(Default)]
-pub(super) struct Statements(Mutex<Table>);
+pub(super) struct PreparedStatements(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
@@ -85,9 +86,10 @@ impl Table {
     }
 }
 
-impl Statements {
+impl PreparedStatements {
     pub fn create(&self, sql: String, peer: Weak<Peer>) -> Result<Bytes> {
-        let (handle, mut table) = (Bytes::from(unguessable()), self.0.lock());
+        let handle = Bytes::from(unguessable());
+        let mut table = self.0.lock();
         table.make_room(1, sql.len())?;
         table.by_handle.insert(
             handle.clone(),
@@ -110,7 +112,8 @@ impl Statements {
                 rows.len()
             )));
         }
-        let (parameters, mut table) = (rows.pop().unwrap_or_default(), self.0.lock());
+        let parameters = rows.pop().unwrap_or_default();
+        let mut table = self.0.lock();
         table.bytes -= size(&std::mem::take(&mut table.get(handle)?.parameters));
         let bytes = size(&parameters);
         table.make_room(0, bytes)?;
@@ -130,9 +133,11 @@ impl Statements {
 
 /// The rows of an upload of parameters. One without columns counts as a row without values.
 pub(super) async fn parameters(mut messages: Replies<FlightData>) -> Result<Vec<Vec<ScalarValue>>> {
-    let (mut decoder, mut rows, mut bytes) = (Decoder::default(), Vec::new(), 0);
+    let mut decoder = Decoder::default();
+    let mut rows = Vec::new();
+    let mut bytes = 0;
     let mut has_columns = false;
-    while let Some(message) = named::next(&mut messages).await? {
+    while let Some(message) = next(&mut messages).await? {
         let batch = match decoder.decode(&message)? {
             Decoded::Batch(batch) => batch,
             Decoded::Schema(schema) => {
@@ -169,7 +174,8 @@ mod tests {
     #[test]
     fn there_is_room_for_ten_thousand_statements_of_open_connections() {
         let peer = Arc::new(Peer::default());
-        let (statements, connection) = (Statements::default(), Arc::downgrade(&peer));
+        let statements = PreparedStatements::default();
+        let connection = Arc::downgrade(&peer);
         let create = || statements.create("SELECT 1".to_owned(), connection.clone());
         let handles: Vec<_> = (0..10_000).map(|_| create().unwrap()).collect();
         assert!(create().unwrap_err().to_string().contains("10000 prepared statements"));

@@ -1,13 +1,15 @@
 //! Answers between GetFlightInfo and DoGet, under tickets that cannot be guessed.
+//!
+//! A ticket is good for one read. Dropping an answer that was never read also cancels its query.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use arrow_flight::{FlightDescriptor, FlightEndpoint, FlightInfo, Ticket};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 use crate::coordinator::Answer;
+use crate::protocol::Notes;
 use crate::security::unguessable;
 use crate::{Error, Result};
 
@@ -17,15 +19,6 @@ const LIFETIME: Duration = Duration::from_secs(600);
 /// A larger descriptor is sent back empty: clients take only a few MiB in a message, and
 /// pyarrow refuses an answer that has none.
 const MAX_ECHOED_BYTES: usize = 1 << 20;
-
-/// The `app_metadata` of a statement's FlightInfo, as JSON.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Notes {
-    pub query_id: Option<String>,
-    /// Whether the result is that of EXPLAIN.
-    pub plan: bool,
-}
 
 /// Oldest first.
 #[derive(Default)]
@@ -37,7 +30,7 @@ pub(super) fn is_ticket(ticket: &[u8]) -> bool {
 
 impl Results {
     pub fn offer(&self, answer: Answer, descriptor: FlightDescriptor) -> Result<FlightInfo> {
-        let notes = Notes { query_id: answer.query_id().map(Into::into), plan: answer.is_plan() };
+        let notes = Notes { query_id: answer.query_id(), plan: answer.is_plan() };
         let mut info = FlightInfo::new()
             .try_with_schema(&answer.schema())?
             .with_app_metadata(serde_json::json!(notes).to_string())
@@ -48,7 +41,8 @@ impl Results {
         if matches!(answer, Answer::Nothing | Answer::Exchange(_)) {
             return Ok(info);
         }
-        let (ticket, mut waiting) = (format!("{PREFIX}{}", unguessable()), self.0.lock());
+        let ticket = format!("{PREFIX}{}", unguessable());
+        let mut waiting = self.0.lock();
         let _evicted = (waiting.len() == MAX_WAITING).then(|| waiting.pop_front());
         waiting.push_back((ticket.clone(), Instant::now(), answer));
         Ok(info.with_endpoint(FlightEndpoint::new().with_ticket(Ticket::new(ticket))))

@@ -7,9 +7,9 @@ use bytes::Bytes;
 use datafusion::logical_expr::{ResetVariable, SetVariable, Statement};
 use prost::{Message, Oneof};
 
-use super::actions::decoded;
+use super::messages::decoded;
 use crate::Result;
-use crate::coordinator::{Coordinator, Session};
+use crate::coordinator::Session;
 
 const INVALID_NAME: i32 = 1;
 const INVALID_VALUE: i32 = 2;
@@ -67,12 +67,9 @@ const ALIASES: [(&str, &str); 2] = [
     ("schema", "datafusion.catalog.default_schema"),
 ];
 
-pub(super) async fn set(
-    coordinator: &Coordinator,
-    session: &Session,
-    body: Bytes,
-) -> Result<Vec<u8>> {
-    let (known, mut errors) = (session.settings(), HashMap::new());
+pub(super) async fn set(session: &Session, body: Bytes) -> Result<Vec<u8>> {
+    let known = session.settings();
+    let mut errors = HashMap::new();
     for (name, setting) in decoded::<Options>(body)?.options {
         let alias = ALIASES.iter().find(|(alias, _)| *alias == name);
         let variable = alias.map_or(name.as_str(), |(_, variable)| variable).to_ascii_lowercase();
@@ -90,7 +87,7 @@ pub(super) async fn set(
         };
         if !is_known {
             errors.insert(name, Code { value: INVALID_NAME });
-        } else if session.change(statement, &coordinator.node.resources.state).await.is_err() {
+        } else if session.change(statement).await.is_err() {
             errors.insert(name, Code { value: INVALID_VALUE });
         }
     }

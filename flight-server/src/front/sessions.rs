@@ -3,37 +3,43 @@
 //! A session gets a cookie only once it holds something, so clients that never SET leave nothing here.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tonic::metadata::{MetadataMap, MetadataValue};
 use tonic::{Request, Response, Status};
 
-use super::sql::Sql;
-use super::transport::Peer;
 use super::{Reply, rights};
-use crate::coordinator::{Caller, Session};
+use crate::coordinator::{Caller, Catalog, Session};
+use crate::protocol::COOKIE;
 use crate::security::unguessable;
 
-pub(crate) const COOKIE: &str = "flightx_session";
 const MAX_SESSIONS: usize = 2048;
 const IDLE_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// Many clients ignore cookies. Their sessions must not pile up for a day after they have gone.
 const UNCLAIMED_LIFETIME: Duration = Duration::from_secs(30);
 
-/// By cookie.
+/// One client's connection, for as long as it is open.
 #[derive(Default)]
-pub(super) struct Sessions(Mutex<HashMap<String, Kept>>);
+pub(super) struct Peer {
+    /// The SQL session of calls that bring no cookie, and the cookie that would name it.
+    session: OnceLock<(String, Arc<Session>)>,
+}
 
-struct Kept {
+pub(super) struct Sessions {
+    catalog: Arc<Catalog>,
+    by_cookie: Mutex<HashMap<String, KeptSession>>,
+}
+
+struct KeptSession {
     session: Arc<Session>,
     used: Instant,
     /// Whether its cookie has ever come back.
     is_claimed: bool,
 }
 
-impl Kept {
+impl KeptSession {
     fn is_wanted(&self) -> bool {
         let has_connection = Arc::strong_count(&self.session) > 1;
         let is_reachable = self.is_claimed || has_connection;
@@ -41,6 +47,7 @@ impl Kept {
     }
 }
 
+/// Who made a call, and in which session.
 pub(super) struct Call {
     pub caller: Caller,
     pub peer: Weak<Peer>,
@@ -55,12 +62,14 @@ fn set_cookie(metadata: &mut MetadataMap, value: &str) {
 }
 
 impl Sessions {
-    pub fn expire(&self) {
-        self.0.lock().retain(|_, kept| kept.is_wanted());
+    pub fn new(catalog: Arc<Catalog>) -> Self {
+        Self { catalog, by_cookie: Mutex::default() }
     }
-}
 
-impl Sql {
+    pub fn expire(&self) {
+        self.by_cookie.lock().retain(|_, kept| kept.is_wanted());
+    }
+
     pub fn call<T>(&self, request: &Request<T>) -> Result<Call, Status> {
         let peer = request
             .extensions()
@@ -78,7 +87,7 @@ impl Sql {
             .find(|(name, value)| *name == COOKIE && !value.is_empty())
         {
             Some((_, cookie)) => {
-                let known = self.sessions.0.lock().get_mut(cookie).map(|kept| {
+                let known = self.by_cookie.lock().get_mut(cookie).map(|kept| {
                     kept.is_claimed = true;
                     Arc::clone(&kept.session)
                 });
@@ -92,26 +101,22 @@ impl Sql {
                 (cookie.to_owned(), session)
             }
             None => {
-                let new =
-                    || (unguessable(), Arc::new(Session::new(&self.coordinator.node.resources)));
+                let new = || (unguessable(), self.catalog.new_session());
                 peer.session.get_or_init(new).clone()
             }
         };
-        let settings = &self.coordinator.settings;
-        let access = if rights(request).owner { &settings.owner_access } else { &settings.access };
-        Ok(Call {
-            caller: Caller { session, access: access.clone() },
-            peer: Arc::downgrade(peer),
-            cookie,
-        })
+        let access = self.catalog.access(rights(request).owner);
+        Ok(Call { caller: Caller { session, access }, peer: Arc::downgrade(peer), cookie })
     }
 
+    /// `message`, with the session's cookie if it has come to need one.
     pub fn reply<T>(&self, call: &Call, message: T) -> Reply<T> {
         let mut response = Response::new(message);
         if call.caller.session.is_changed() {
-            let mut sessions = self.sessions.0.lock();
-            let (session, used) = (Arc::clone(&call.caller.session), Instant::now());
-            let new = Kept { session, used, is_claimed: false };
+            let mut sessions = self.by_cookie.lock();
+            let session = Arc::clone(&call.caller.session);
+            let used = Instant::now();
+            let new = KeptSession { session, used, is_claimed: false };
             sessions.entry(call.cookie.clone()).or_insert(new).used = used;
             if sessions.len() > MAX_SESSIONS {
                 let stalest = sessions
@@ -125,9 +130,9 @@ impl Sql {
         Ok(response)
     }
 
-    pub fn close_session<T>(&self, call: &Call, message: T) -> Reply<T> {
-        self.sessions.0.lock().remove(&call.cookie);
-        call.caller.session.reset(&self.coordinator.node.resources);
+    pub fn close<T>(&self, call: &Call, message: T) -> Reply<T> {
+        self.by_cookie.lock().remove(&call.cookie);
+        call.caller.session.reset();
         let mut response = Response::new(message);
         set_cookie(response.metadata_mut(), "");
         Ok(response)

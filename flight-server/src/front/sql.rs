@@ -1,37 +1,36 @@
 //! Statements over Flight: Flight SQL's commands, and plain SQL text as a command.
+//!
+//! GetFlightInfo takes the text out of its descriptor, has the coordinator plan or carry it out, and
+//! leaves the answer in `results` under a ticket.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::datatypes::{Schema, SchemaRef};
-use arrow::ipc::writer::IpcWriteOptions;
+use arrow::datatypes::SchemaRef;
 use arrow_flight::sql::{Any, Command, DoPutPreparedStatementResult, DoPutUpdateResult};
-use arrow_flight::{FlightData, FlightDescriptor, FlightInfo, IpcMessage, PutResult, SchemaAsIpc};
-use bytes::Bytes;
+use arrow_flight::{FlightData, FlightDescriptor, FlightInfo, PutResult};
 use prost::Message;
 use tonic::Status;
 
-use super::prepared::{self, Statements};
+use super::messages::unsupported;
+use super::prepared::{self, PreparedStatements};
 use super::results::Results;
 use super::sessions::Sessions;
 use super::{Replies, metadata, named};
 use crate::coordinator::{Answer, Caller, Coordinator};
-use crate::{Error, Result, statement};
+use crate::{Error, Result};
 
+/// What only a coordinator's front has.
 pub(super) struct Sql {
     pub coordinator: Arc<Coordinator>,
     pub results: Arc<Results>,
     pub sessions: Arc<Sessions>,
-    pub prepared: Arc<Statements>,
+    pub prepared: Arc<PreparedStatements>,
 }
 
 enum Asked {
     Text(String),
     Command(Command),
-}
-
-pub(super) fn schema_bytes(schema: &Schema) -> Result<Bytes> {
-    Ok(IpcMessage::try_from(SchemaAsIpc::new(schema, &IpcWriteOptions::default()))?.0)
 }
 
 fn asked(descriptor: &FlightDescriptor) -> Result<Asked> {
@@ -40,31 +39,24 @@ fn asked(descriptor: &FlightDescriptor) -> Result<Asked> {
     if let Some(any) = any.filter(|any| any.type_url.starts_with("type.googleapis.com/")) {
         return Ok(Asked::Command(any.try_into()?));
     }
-    statement::check_length(descriptor.cmd.len())?;
+    flightx_sql::check_length(descriptor.cmd.len())?;
     let text = String::from_utf8(descriptor.cmd.to_vec());
     Ok(Asked::Text(
         text.map_err(|_| Error::invalid("a command is SQL in UTF-8, or a message of Flight SQL"))?,
     ))
 }
 
-pub(super) fn unsupported(command: &Command) -> Status {
-    let name = command.type_url().rsplit('.').next().unwrap_or_default();
-    Status::unimplemented(format!(
-        "flightx does not support {} here",
-        name.chars().take(100).collect::<String>()
-    ))
-}
-
 impl Sql {
     pub fn new(coordinator: Arc<Coordinator>) -> Self {
         let sql = Self {
-            coordinator,
             results: Arc::default(),
-            sessions: Arc::default(),
+            sessions: Arc::new(Sessions::new(Arc::clone(&coordinator.catalog))),
             prepared: Arc::default(),
+            coordinator,
         };
-        let (results, sessions, prepared) =
-            (sql.results.clone(), sql.sessions.clone(), sql.prepared.clone());
+        let results = Arc::clone(&sql.results);
+        let sessions = Arc::clone(&sql.sessions);
+        let prepared = Arc::clone(&sql.prepared);
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(Duration::from_secs(10)).await;
@@ -81,7 +73,8 @@ impl Sql {
         caller: &Caller,
         descriptor: FlightDescriptor,
     ) -> Result<FlightInfo, Status> {
-        let execute = |sql, parameters| self.coordinator.execute(caller.clone(), sql, parameters);
+        let execute =
+            |sql, parameters| self.coordinator.statements.execute(caller.clone(), sql, parameters);
         let answer = match asked(&descriptor)? {
             // A Flight SQL client would read the endpoints of CREATE EXCHANGE, and so use them up.
             Asked::Text(sql) => match execute(sql, Vec::new()).await? {
@@ -115,7 +108,7 @@ impl Sql {
                 return Ok(metadata::answer(caller, command).await?.schema());
             }
         };
-        Ok(self.coordinator.describe(caller.clone(), sql).await?.0)
+        Ok(self.coordinator.statements.describe(caller.clone(), sql).await?.0)
     }
 
     /// An update, or the parameters of a prepared statement.
@@ -149,7 +142,12 @@ impl Sql {
         };
         let mut record_count = 0;
         for parameters in rows {
-            match self.coordinator.execute(caller.clone(), sql.clone(), parameters).await? {
+            match self
+                .coordinator
+                .statements
+                .execute(caller.clone(), sql.clone(), parameters)
+                .await?
+            {
                 Answer::Count(rows) => record_count += rows as i64,
                 Answer::Nothing | Answer::Exchange(_) => {}
                 Answer::Rows(_) | Answer::Plan(_) | Answer::Query(_) => {

@@ -1,7 +1,10 @@
 //! From sockets to calls: each call learns its connection and its rights before its body is read.
+//!
+//! A node's Flight service starts here. Each connection is served by the exchange crate's HTTP/2 server,
+//! which sends pages without copying them, and each call ends up at a method of `Front`.
 
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use arrow_flight::flight_service_server::FlightServiceServer;
@@ -17,21 +20,16 @@ use tonic::{Request, Status};
 use tower::ServiceExt;
 
 use super::Front;
-use crate::coordinator::{Coordinator, Session};
+use super::sessions::Peer;
+use crate::coordinator::Coordinator;
 use crate::node::Node;
 use crate::node::listener::{Accepted, Port};
 use crate::security::{Gate, offered_token};
 
-/// One client's connection, for as long as it is open.
-#[derive(Default)]
-pub(super) struct Peer {
-    /// The SQL session of calls that bring no cookie, and the cookie that would name it.
-    pub session: OnceLock<(String, Arc<Session>)>,
-}
-
 /// Serves Flight on `port`, until the coordinator has closed or the process's threads stop.
 pub(crate) async fn serve(port: Port, node: Arc<Node>, coordinator: Option<Arc<Coordinator>>) {
-    let (gate, mut connections) = (node.gate.clone(), port.open(node.resources.tls.acceptor("h2")));
+    let gate = node.gate.clone();
+    let mut connections = port.open(node.resources.tls.acceptor("h2"));
     let closing = coordinator.as_ref().map(|it| it.closing.clone()).unwrap_or_default();
     let service = FlightServiceServer::new(Front::new(node, coordinator))
         .max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -44,7 +42,7 @@ pub(crate) async fn serve(port: Port, node: Arc<Node>, coordinator: Option<Arc<C
         let service = service.clone().map_request(move |mut request: http::Request<Body>| {
             request.extensions_mut().insert(addresses.clone());
             request.extensions_mut().insert(Arc::clone(&peer));
-            request.map(Unforgiving)
+            request.map(FailOnCancel)
         });
         open.spawn(serve_connection(stream, service, closing.clone().cancelled_owned()));
     }
@@ -67,10 +65,12 @@ fn admit(gate: &Gate, mut request: Request<()>) -> Result<Request<()>, Status> {
     Ok(request)
 }
 
-/// A request's body whose errors stay errors. tonic would report a cancelled upload as a clean end.
-struct Unforgiving(Body);
+/// Wraps a request's body so that a cancelled call is an error.
+///
+/// tonic reports a cancelled client stream as a clean end, which would make half an upload look whole.
+struct FailOnCancel(Body);
 
-impl http_body::Body for Unforgiving {
+impl http_body::Body for FailOnCancel {
     type Data = Bytes;
     type Error = Status;
 

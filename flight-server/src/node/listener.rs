@@ -1,13 +1,16 @@
 //! A listening port, and its connections once any TLS handshake is done.
+//!
+//! Flight and the web UI both get their connections from here. The rest of the file is about the URLs
+//! at which a port can be reached, since one that listens on `0.0.0.0` has a different one for each peer.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use futures::StreamExt;
+use flightx_exchange::internal::accept;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
@@ -69,14 +72,9 @@ impl Port {
             loop {
                 tokio::select! {
                     () = ready.closed() => return,
-                    Some(accepted) = incoming.next() => match accepted {
-                        Ok(stream) => drop(tokio::spawn(greet(stream, tls.clone(), ready.clone()))),
-                        Err(error) => {
-                            // Out of file descriptors, most likely, until some connection ends.
-                            tracing::warn!("cannot accept a connection on {}: {error}", self.address);
-                            sleep(Duration::from_millis(200)).await;
-                        }
-                    },
+                    stream = accept(&mut incoming) => {
+                        tokio::spawn(greet(stream, tls.clone(), ready.clone()));
+                    }
                 }
             }
         });
@@ -89,8 +87,8 @@ async fn greet(
     tls: Option<TlsAcceptor>,
     ready: mpsc::Sender<Accepted>,
 ) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    let (local, remote) = (stream.local_addr()?, stream.peer_addr()?);
+    let local = stream.local_addr()?;
+    let remote = stream.peer_addr()?;
     let stream = match tls {
         None => Either::Left(stream),
         Some(tls) => {

@@ -1,100 +1,74 @@
-//! What a coordinator and a worker have in common: tasks, their buffers, and connections to peers.
+//! What a coordinator and a worker have in common: they run tasks, and serve those tasks' buffers.
+//!
+//! A [`Node`] takes a phase's tasks through three steps: [`Node::prepare`] and [`Node::publish`], then
+//! [`PhaseTasks::start`], then [`Node::release`]. It does as it is told, by `worker/orders.rs` on a
+//! worker and by `scheduler/execution.rs` on the coordinator. The nodes of one process share the
+//! [`Resources`] of `process`.
 
 mod context;
 pub(crate) mod listener;
-mod pool;
+mod peers;
+mod phase_tasks;
 mod process;
-mod run;
-#[cfg(test)]
-mod tests;
+mod task_host;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use flightx_exchange::{Connection, ExchangeService, tuned_endpoint};
+use flightx_exchange::{ExchangeService, OutputBuffer};
+use flightx_planner::compat;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
-use self::context::Context;
-pub(crate) use self::process::{Process, Resources, stopping};
-pub(crate) use self::run::{COORDINATOR, Run, RunSpec, TaskSpec, TaskUpdate};
-use crate::Result;
-use crate::security::{Gate, Trust};
-
-/// The names of the buffers inside queries begin with this, and no named exchange's does.
-pub(crate) const INTERNAL: char = '@';
-
-/// Connections to more peers than this are mostly to workers that have long gone.
-const MAX_CONNECTIONS: usize = 4096;
+use self::context::SessionForTasks;
+use self::peers::Peers;
+pub(crate) use self::phase_tasks::{NewTask, PhaseTasks};
+pub(crate) use self::process::{Process, Resources};
+use self::task_host::PhaseHost;
+pub(crate) use self::task_host::Reporter;
+use crate::protocol::{NodeStatus, PhaseId, PhaseSpec, RowTotals, TaskUpdate};
+use crate::security::Gate;
+use crate::{Error, Result};
 
 pub(crate) struct Node {
     pub resources: Arc<Resources>,
     pub gate: Gate,
     /// The output buffers of this node's tasks.
     pub buffers: ExchangeService,
-    /// For a worker in a process of its own: the URL that it joined.
-    joined: Option<String>,
-    runs: Mutex<HashMap<String, Arc<Run>>>,
-    connections: Mutex<HashMap<Address, Connection>>,
-    last_context: Mutex<Option<Arc<Context>>>,
-    totals: Mutex<Totals>,
-}
-
-/// Where a node serves its buffers.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Address {
-    /// `None` is a coordinator that advertises nothing, and is found where it was joined.
-    pub url: Option<String>,
-    /// Whether it is in the coordinator's process.
-    pub embedded: bool,
-}
-
-/// The rows that a node's operators have yielded, over all queries that have ended.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Totals {
-    pub rows_scanned: u64,
-    pub rows_joined: u64,
-    pub rows_aggregated: u64,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct NodeStatus {
-    pub tasks: usize,
-    pub buffered_bytes: usize,
-    pub spilled_bytes: u64,
-    pub memory_bytes: usize,
-    pub memory_limit_bytes: usize,
-    #[serde(flatten)]
-    pub totals: Totals,
+    peers: Arc<Peers>,
+    /// From when each is published until its tasks have ended after its release.
+    phases: Mutex<HashMap<PhaseId, Arc<PhaseTasks>>>,
+    last_context: Mutex<Option<Arc<SessionForTasks>>>,
+    totals: Mutex<RowTotals>,
 }
 
 impl Node {
+    /// `joined` is the coordinator's URL, for a worker in a process of its own.
     pub fn new(resources: &Arc<Resources>, gate: Gate, joined: Option<String>) -> Arc<Self> {
         Arc::new(Self {
             resources: Arc::clone(resources),
+            peers: Arc::new(Peers::new(resources, gate.cluster.clone(), joined)),
             gate,
             buffers: ExchangeService::new(),
-            joined,
-            runs: Mutex::default(),
-            connections: Mutex::default(),
+            phases: Mutex::default(),
             last_context: Mutex::default(),
             totals: Mutex::default(),
         })
     }
 
-    pub fn run(&self, key: &str) -> Option<Arc<Run>> {
-        self.runs.lock().get(key).cloned()
+    pub fn phase(&self, id: PhaseId) -> Option<Arc<PhaseTasks>> {
+        self.phases.lock().get(&id).cloned()
     }
 
-    pub fn runs(&self) -> Vec<Arc<Run>> {
-        self.runs.lock().values().cloned().collect()
+    pub fn phases(&self) -> Vec<Arc<PhaseTasks>> {
+        self.phases.lock().values().cloned().collect()
     }
 
     pub fn status(&self) -> NodeStatus {
-        let (runs, environment) = (self.runs(), self.resources.state.runtime_env());
+        let phases = self.phases();
+        let environment = self.resources.state.runtime_env();
         NodeStatus {
-            tasks: runs.iter().map(|run| run.tasks()).sum(),
-            buffered_bytes: runs.iter().map(|run| run.buffered_bytes()).sum(),
+            tasks: phases.iter().map(|phase| phase.len()).sum(),
+            buffered_bytes: phases.iter().map(|phase| phase.buffered_bytes()).sum(),
             spilled_bytes: environment.disk_manager.used_disk_space(),
             memory_bytes: environment.memory_pool.reserved(),
             memory_limit_bytes: self.resources.memory_limit,
@@ -102,28 +76,67 @@ impl Node {
         }
     }
 
-    /// The connection that all queries share for pages from `peer`.
-    fn connection(&self, peer: &Address) -> Result<Connection> {
-        let mut connections = self.connections.lock();
-        if let Some(connection) = connections.get(peer) {
-            return Ok(connection.clone());
+    /// The settings and functions for a phase's tasks. Those of the last phase mostly suit.
+    pub async fn context(&self, spec: &PhaseSpec) -> Result<Arc<SessionForTasks>> {
+        let last = self.last_context.lock().clone();
+        if let Some(last) = last.filter(|last| last.suits(spec)) {
+            return Ok(last);
         }
-        let url = peer.url.as_ref().or(self.joined.as_ref()).map_or("", String::as_str);
-        let (url, trust) = match &self.joined {
-            Some(joined) => (listener::specified(url, listener::host_of(joined)), Trust::Authority),
-            None if peer.embedded => (listener::from_here(url), Trust::OwnCertificate),
-            None => (url.to_owned(), Trust::Authority),
-        };
-        let _io = self.resources.io.enter();
-        let endpoint = tuned_endpoint(self.resources.tls.endpoint(&url, trust)?);
-        let mut connection = Connection::new(format!("the node at {url}"), endpoint)?;
-        if let Some(token) = &self.gate.cluster {
-            connection = connection.with_token(token.reveal())?;
+        let context = Arc::new(SessionForTasks::new(&self.resources.state, spec).await?);
+        *self.last_context.lock() = Some(Arc::clone(&context));
+        Ok(context)
+    }
+
+    /// Makes tasks that nobody else can see yet. The first writes to `output`, if that is given.
+    pub fn prepare(
+        &self,
+        spec: PhaseSpec,
+        context: &SessionForTasks,
+        tasks: Vec<NewTask>,
+        output: Option<OutputBuffer>,
+        reporter: Box<dyn Reporter>,
+    ) -> Result<PhaseTasks> {
+        let host = PhaseHost::new(spec, self.buffers.clone(), Arc::clone(&self.peers), reporter);
+        PhaseTasks::new(&self.resources, host, context, tasks, output)
+    }
+
+    /// Offers the tasks' buffers to their consumers.
+    pub fn publish(&self, tasks: PhaseTasks) -> Result<Arc<PhaseTasks>> {
+        tasks.publish()?;
+        let tasks = Arc::new(tasks);
+        self.phases.lock().insert(tasks.id(), Arc::clone(&tasks));
+        Ok(tasks)
+    }
+
+    /// Stops a phase's tasks at once, and gives `reason` to whoever still reads them. When they have
+    /// ended they are forgotten, and the future yields their last statistics. It need not be awaited.
+    pub fn release(
+        self: &Arc<Self>,
+        id: PhaseId,
+        reason: Error,
+    ) -> impl Future<Output = Vec<TaskUpdate>> + use<> {
+        let stopped = self.phase(id).filter(|tasks| tasks.stop(&reason));
+        let node = Arc::clone(self);
+        let ended = self.resources.io.spawn(async move {
+            let Some(tasks) = stopped else { return Vec::new() };
+            tasks.ended().await;
+            let updates = tasks.stats();
+            node.count(&updates);
+            node.phases.lock().remove(&id);
+            updates
+        });
+        async move { ended.await.unwrap_or_default() }
+    }
+
+    fn count(&self, updates: &[TaskUpdate]) {
+        let mut totals = self.totals.lock();
+        for operator in updates.iter().flat_map(|update| &update.stats.operators) {
+            match operator.name.as_str() {
+                compat::TABLE_SCAN => totals.rows_scanned += operator.rows,
+                compat::AGGREGATE => totals.rows_aggregated += operator.rows,
+                name if compat::is_join(name) => totals.rows_joined += operator.rows,
+                _ => {}
+            }
         }
-        if connections.len() >= MAX_CONNECTIONS {
-            connections.clear();
-        }
-        connections.insert(peer.clone(), connection.clone());
-        Ok(connection)
     }
 }

@@ -1,4 +1,7 @@
-//! What the nodes of one process share: threads, the memory pool and the spill folder.
+//! What the nodes of one process share: threads, the memory pool, the spill folder and DataFusion.
+//!
+//! There are three kinds of thread. Sockets and heartbeats have one runtime, operators another, and
+//! each piece of planning gets a thread of its own. So busy operators never look like a dead worker.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -9,23 +12,26 @@ use std::time::Duration;
 
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::MemoryPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 use flightx_exchange::SpillStore;
 use flightx_exchange::internal::panic_text;
 use flightx_planner::optimizer;
-use flightx_planner::settings::Settings;
-use flightx_planner::task::ExchangeMemory;
+use flightx_planner::plan::Settings;
+use flightx_runtime::{ExchangeMemory, Pool};
+use flightx_tables::FooterCache;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use sysinfo::System;
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::sync::oneshot;
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
-use super::pool::Pool;
 use crate::security::Tls;
-use crate::{Error, NodeOptions, Result, tables};
+use crate::{Error, NodeOptions, Result};
 
 /// Plans are trees, and much of DataFusion recurses over them. Only pages that are used cost memory.
 const STACK_BYTES: usize = 256 << 20;
@@ -70,7 +76,8 @@ impl Process {
         let spill_dir = claim_spill_dir(&parent).map_err(|cause| {
             Error::invalid(format!("cannot use the spill folder '{}': {cause}", parent.display()))
         })?;
-        let (spill_path, spill_limit) = (spill_dir.0.path(), options.spill_limit as u64);
+        let spill_path = spill_dir.0.path();
+        let spill_limit = options.spill_limit as u64;
         let disk = DiskManagerBuilder::default()
             .with_mode(DiskManagerMode::Directories(vec![spill_path.to_owned()]))
             .with_max_spill_merge_fan_in(MERGE_FAN_IN)
@@ -79,23 +86,11 @@ impl Process {
         let environment = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::clone(&pool))
             .with_disk_manager_builder(disk)
-            .with_object_store_registry(tables::object_stores())
+            .with_object_store_registry(flightx_tables::object_stores())
             .build_arc()?;
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        let mut config =
-            tables::configure(SessionConfig::new()).with_option_extension(Settings::default());
-        optimizer::set_defaults(config.options_mut(), memory_limit);
-        let batch_rows = (memory_limit / cores / BYTES_PER_BATCH_ROW).max(256);
-        let config = config.clone().with_batch_size(config.batch_size().min(batch_rows));
-        let state = SessionStateBuilder::new()
-            .with_config(config)
-            .with_runtime_env(environment)
-            .with_default_features()
-            .with_physical_optimizer_rules(optimizer::rules())
-            .build();
-        #[cfg(test)]
-        let state = super::tests::with_explode(state);
-        let (io, cpu) = (runtime("flightx-io", cores.div_ceil(2))?, runtime("flightx-cpu", cores)?);
+        let io = runtime("flightx-io", cores.div_ceil(2))?;
+        let cpu = runtime("flightx-cpu", cores)?;
         let shared = Arc::new(Resources {
             io: io.handle().clone(),
             cpu: cpu.handle().clone(),
@@ -104,10 +99,26 @@ impl Process {
             exchange_memory: ExchangeMemory::new(&pool),
             spill: SpillStore::new(spill_path, spill_limit),
             tls,
-            state,
+            state: default_state(environment, memory_limit, cores),
         });
         Ok(Self { shared, runtimes: vec![cpu, io], _spill_dir: spill_dir })
     }
+}
+
+/// DataFusion with flightx's functions, rules and settings, and an empty catalog.
+fn default_state(environment: Arc<RuntimeEnv>, memory_limit: usize, cores: usize) -> SessionState {
+    let mut config = SessionConfig::new()
+        .with_option_extension(Settings::default())
+        .with_extension(Arc::new(FooterCache::default()));
+    optimizer::set_defaults(config.options_mut(), memory_limit);
+    let batch_rows = (memory_limit / cores / BYTES_PER_BATCH_ROW).max(256).min(config.batch_size());
+    let builder = SessionStateBuilder::new().with_runtime_env(environment);
+    let state = flightx_sql::with_language(builder, config.with_batch_size(batch_rows))
+        .with_physical_optimizer_rules(optimizer::rules())
+        .build();
+    #[cfg(test)]
+    let state = crate::tests::with_explode(state);
+    state
 }
 
 impl Drop for Process {
@@ -125,37 +136,50 @@ fn retire(runtime: Runtime) {
     send.send(runtime).unwrap_or_else(|SendError(runtime)| runtime.shutdown_background());
 }
 
+/// Both methods box their work, so that tokio's machinery is compiled once and not for every caller.
 impl Resources {
     /// Runs `work` where the sockets are. It goes on if this future is dropped.
     pub async fn on_io<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        self.io.spawn(work).await.map_err(lost)?
+        let (work, outcome) = with_outcome(work);
+        self.io.spawn(work).await.map_err(lost)?;
+        outcome.await.map_err(|_| Error::stopping())?
     }
 
     /// Runs `work` on a thread of its own, so that planning neither waits for operators nor holds
     /// up the sockets. Dropping this future stops it when it next waits.
-    pub async fn aside<T: Send + 'static>(
+    pub async fn on_own_thread<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        let (wanted, cpu) = (CancellationToken::new(), self.cpu.clone());
+        let (work, outcome) = with_outcome(work);
+        self.block_a_thread_on(work).await?;
+        outcome.await.map_err(|_| Error::stopping())?
+    }
+
+    async fn block_a_thread_on(&self, work: BoxFuture<'static, ()>) -> Result<()> {
+        let wanted = CancellationToken::new();
         let _guard = wanted.clone().drop_guard();
+        let cpu = self.cpu.clone();
         let thread =
             self.cpu.spawn_blocking(move || cpu.block_on(wanted.run_until_cancelled(work)));
-        thread.await.map_err(lost)?.unwrap_or_else(|| Err(stopping()))
+        thread.await.map(drop).map_err(lost)
     }
 }
 
-pub(crate) fn stopping() -> Error {
-    Error::unavailable("the server is shutting down")
+fn with_outcome<T: Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+) -> (BoxFuture<'static, ()>, oneshot::Receiver<T>) {
+    let (send, outcome) = oneshot::channel();
+    (work.map(|done| drop(send.send(done))).boxed(), outcome)
 }
 
 fn lost(error: JoinError) -> Error {
     match error.try_into_panic() {
         Ok(panic) => Error::failed(format!("internal error: {}", panic_text(&*panic))),
-        Err(_) => stopping(),
+        Err(_) => Error::stopping(),
     }
 }
 

@@ -1,4 +1,7 @@
 //! Tokens and TLS: what a user configures, and who may do what as a result.
+//!
+//! [`Security`] is the public half. From it a node makes its [`Gate`], which turns the token of each
+//! call into [`Rights`].
 
 mod tls;
 

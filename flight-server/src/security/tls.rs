@@ -1,4 +1,7 @@
 //! Certificates, and the endpoints and acceptors made from them.
+//!
+//! Every connection that flightx opens gets its endpoint here, so this is also where a URL is checked,
+//! and where a plain one is refused once TLS is set up.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -49,7 +52,8 @@ impl Tls {
             tls.ca = Some(Certificate::from_pem(pem));
         }
         if let Some((cert, key)) = &security.identity {
-            let (chain, provider) = (certificates(cert)?, aws_lc_rs::default_provider());
+            let chain = certificates(cert)?;
+            let provider = aws_lc_rs::default_provider();
             let algorithms = provider.signature_verification_algorithms;
             let pinned = Pinned { certificate: chain[0].clone(), algorithms };
             let secret = PrivateKeyDer::from_pem_file(key).map_err(|cause| unusable(key, cause))?;

@@ -1,4 +1,7 @@
 //! Keeps other sites and strangers out of the web UI.
+//!
+//! Every request must name one of the server's own hosts and carry the token, if there is one. A write
+//! must also show that it comes from the UI's own page.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;

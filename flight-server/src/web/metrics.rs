@@ -1,4 +1,6 @@
 //! The cluster's counters in Prometheus's text format.
+//!
+//! Nothing is counted here. Each scrape reads the coordinator and the workers' last heartbeats afresh.
 
 use std::sync::atomic::AtomicU64;
 
@@ -7,8 +9,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
-use crate::coordinator::{Coordinator, State};
-use crate::node::NodeStatus;
+use crate::coordinator::{Admission, Coordinator, State};
+use crate::protocol::NodeStatus;
 
 type Labelled<M> = Family<[(&'static str, String); 1], M>;
 type Reading = (&'static str, &'static str, fn(&NodeStatus) -> u64);
@@ -27,18 +29,20 @@ const NODE_COUNTERS: [Reading; 3] = [
 ];
 
 pub(super) fn render(coordinator: &Coordinator) -> Result<String, std::fmt::Error> {
-    let (mut registry, workers) = (Registry::with_prefix("flightx"), coordinator.workers.all());
-    let running =
-        coordinator.queries.all().iter().filter(|query| query.state() == State::Running).count();
+    let mut registry = Registry::with_prefix("flightx");
+    let workers = coordinator.cluster.all();
+    let running = coordinator.history.running();
+    let queued = coordinator.scheduler.admission(Admission::queued);
     for (name, help, value) in [
         ("workers", "Live workers", workers.len()),
         ("running_queries", "Queries that run", running),
-        ("queued_queries", "Queries that wait for their turn", coordinator.admission.queued()),
+        ("queued_queries", "Queries that wait for their turn", queued),
         ("exchanges", "Named exchanges", coordinator.exchanges.all().len()),
     ] {
         registry.register(name, help, ConstGauge::new(value as i64));
     }
-    let (totals, queries) = (coordinator.queries.totals(), Labelled::<Counter>::default());
+    let totals = coordinator.history.totals();
+    let queries = Labelled::<Counter>::default();
     for (state, name) in
         [(State::Finished, "finished"), (State::Failed, "failed"), (State::Cancelled, "cancelled")]
     {
@@ -58,7 +62,7 @@ pub(super) fn render(coordinator: &Coordinator) -> Result<String, std::fmt::Erro
         ConstCounter::new(totals.network_bytes),
     );
 
-    let workers = workers.iter().map(|worker| (worker.name.clone(), worker.standing().status));
+    let workers = workers.iter().map(|worker| (worker.id.to_string(), worker.status()));
     let nodes: Vec<_> =
         [("coordinator".to_owned(), coordinator.status())].into_iter().chain(workers).collect();
     for (name, help, read) in NODE_GAUGES {

@@ -1,4 +1,7 @@
 //! The web UI: its files, the JSON that it shows, Prometheus metrics and a health check.
+//!
+//! Every route only reads the coordinator, but for the one that kills a query. `guard` sees each request
+//! first. The page itself is in `ui/`, and polls these routes.
 
 mod assets;
 mod guard;
@@ -12,23 +15,24 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
+use flightx_sql::Listing;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 pub(crate) use self::guard::Guard;
-use crate::coordinator::{self, Coordinator};
+use crate::coordinator::{Admission, Coordinator};
 use crate::node::listener::{self, Accepted, Port, Stream};
-use crate::statement::Listing;
 use crate::{Error, Result};
 
 type Shared = State<Arc<Coordinator>>;
 
 /// Serves the UI on `port`, and returns its URL.
 pub(crate) fn start(port: Port, guard: Guard, coordinator: Arc<Coordinator>) -> String {
-    let (address, tls) = (port.address, coordinator.node.resources.tls.acceptor("http/1.1"));
+    let address = port.address;
+    let tls = coordinator.node.resources.tls.acceptor("http/1.1");
     let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
     let list = |key: &'static str, listing| {
-        get(async move |State(shared): Shared| Json(json!({ key: shared.list(listing) })))
+        get(async move |State(shared): Shared| Json(json!({ key: shared.listings.json(listing) })))
     };
     let files = assets::ASSETS.iter().fold(Router::new(), |router, &(path, kind, content)| {
         router.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], content)))
@@ -73,25 +77,24 @@ fn not_found(error: Error) -> Response {
 }
 
 async fn settled(State(coordinator): Shared, request: Request) -> Request {
-    coordinator.queries.settled().await;
+    coordinator.history.settled().await;
     request
 }
 
 async fn cluster(State(coordinator): Shared) -> Json<Value> {
-    let queries = coordinator.queries.all();
     Json(json!({
         "version": crate::VERSION,
-        "url": coordinator.settings.url,
+        "url": coordinator.url,
         "uptime_ms": coordinator.started.elapsed().as_millis() as u64,
-        "running_queries": queries.iter().filter(|query| query.state() == coordinator::State::Running).count(),
-        "queued_queries": coordinator.admission.queued(),
-        "workers": coordinator.workers.all().len(),
+        "running_queries": coordinator.history.running(),
+        "queued_queries": coordinator.scheduler.admission(Admission::queued),
+        "workers": coordinator.cluster.all().len(),
         "exchanges": coordinator.exchanges.all().len(),
     }))
 }
 
 async fn query(State(coordinator): Shared, Path(id): Path<String>) -> Response {
-    match coordinator.queries.get(&id) {
+    match coordinator.history.get(&id) {
         Ok(query) => {
             query.settled().await;
             Json(query.details()).into_response()
@@ -101,7 +104,7 @@ async fn query(State(coordinator): Shared, Path(id): Path<String>) -> Response {
 }
 
 async fn kill(State(coordinator): Shared, Path(id): Path<String>) -> Response {
-    let killed = coordinator.queries.get(&id).map(|query| query.kill());
+    let killed = coordinator.history.get(&id).map(|query| query.kill());
     killed.map_or_else(not_found, |()| StatusCode::NO_CONTENT.into_response())
 }
 
@@ -114,7 +117,7 @@ async fn metrics(State(coordinator): Shared) -> Result<impl IntoResponse, Status
 }
 
 async fn health(State(coordinator): Shared) -> (StatusCode, &'static str) {
-    match coordinator.admission.check_open() {
+    match coordinator.scheduler.admission(Admission::check_open) {
         Ok(()) => (StatusCode::OK, "ok\n"),
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
     }

@@ -1,4 +1,7 @@
 //! A worker's side of staying in the cluster: joining, taking up a cut link, and joining afresh.
+//!
+//! A link that is only cut is resumed, and the worker keeps its tasks. If the coordinator no longer knows
+//! it, it drops them and joins as a new worker. Meanwhile `orders` gets every message.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,9 +14,9 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Endpoint;
 
-use super::orders::Service;
-use crate::control::{self, Ending, Hello, NO_BODY, Welcome, Wire};
+use super::orders::OrderHandler;
 use crate::node::Node;
+use crate::protocol::{self, Ending, Hello, NO_BODY, Welcome, Wire};
 use crate::security::{Trust, authorized, unguessable};
 use crate::{Error, Result};
 
@@ -47,13 +50,13 @@ impl Membership {
         let mut joined = self.call(&id, None, Some(FIRST_JOIN_TIMEOUT)).await?;
         Ok(async move {
             loop {
-                let service = Service::new(Arc::clone(&self.node));
+                let handler = OrderHandler::new(Arc::clone(&self.node));
                 let reason = tokio::select! {
-                    reason = self.stay(&id, &service, joined) => reason,
-                    () = service.drain_after(&draining) => return Ok(()),
+                    reason = self.stay(&id, &handler, joined) => reason,
+                    () = handler.drain_after(&draining) => return Ok(()),
                 };
                 tracing::warn!("lost the coordinator, and dropped its tasks: {reason}");
-                service.drop_tasks(&Error::unavailable(format!(
+                handler.drop_tasks(&Error::unavailable(format!(
                     "the worker at {} lost its coordinator",
                     self.advertised
                 )));
@@ -67,17 +70,22 @@ impl Membership {
     }
 
     /// Serves one membership, over as many connections as it takes. Returns why it ended.
-    async fn stay(&self, id: &str, service: &Arc<Service>, mut joined: (Wire, Welcome)) -> Error {
+    async fn stay(
+        &self,
+        id: &str,
+        handler: &Arc<OrderHandler>,
+        mut joined: (Wire, Welcome),
+    ) -> Error {
         loop {
             let (wire, Welcome { received, .. }) = joined;
-            let (heartbeat, obey) =
-                (|| service.heartbeat(), |order, body| service.obey(order, body));
+            let heartbeat = || handler.heartbeat();
+            let obey = |order, body| handler.obey(order, body);
             if let Ending::Garbled(error) =
-                service.link.converse(wire, received, PATIENCE, heartbeat, obey).await
+                handler.link.converse(wire, received, PATIENCE, heartbeat, obey).await
             {
                 return error;
             }
-            match self.call(id, Some(service.link.received()), Some(RESUME_TIMEOUT)).await {
+            match self.call(id, Some(handler.link.received()), Some(RESUME_TIMEOUT)).await {
                 Ok(again) => joined = again,
                 Err(error) => return error,
             }
@@ -110,7 +118,7 @@ impl Membership {
     async fn greet(&self, id: &str, received: Option<u64>) -> Result<(Wire, Welcome)> {
         let Node { gate, resources, .. } = &*self.node;
         let hello = Hello {
-            version: control::build(),
+            version: protocol::build(),
             id: id.to_owned(),
             url: self.advertised.clone(),
             cores: resources.cores,
@@ -119,7 +127,7 @@ impl Membership {
             status: self.node.status(),
         };
         let (outgoing, messages) = mpsc::channel(16);
-        let _ = outgoing.try_send(control::encode(&hello, NO_BODY));
+        let _ = outgoing.try_send(protocol::encode(&hello, NO_BODY));
         let mut client = FlightServiceClient::new(self.endpoint.connect_lazy())
             .max_decoding_message_size(MAX_MESSAGE_BYTES);
         let refused = |status| Error::from_peer(&self.coordinator, &status);
@@ -127,6 +135,6 @@ impl Membership {
         let mut incoming = client.do_exchange(request).await.map_err(refused)?.into_inner();
         let hung_up = || Error::unavailable(format!("{} hung up", self.coordinator));
         let welcome = incoming.message().await.map_err(refused)?.ok_or_else(hung_up)?;
-        Ok((Wire { incoming, outgoing }, control::decode(&welcome)?))
+        Ok((Wire { incoming, outgoing }, protocol::decode(&welcome)?))
     }
 }

@@ -1,4 +1,7 @@
 //! A worker: a node that runs the tasks that its coordinator gives it.
+//!
+//! This file starts and stops one in a process of its own. `membership` keeps its control stream to the
+//! coordinator open, and `orders` does what arrives on it.
 
 mod membership;
 mod orders;
@@ -59,12 +62,15 @@ impl WorkerBuilder {
 
     /// Returns once the worker has joined. It tries for ten seconds to reach the coordinator.
     pub async fn start(self) -> Result<Worker> {
-        let (process, draining) = (Process::start(&self.node)?, CancellationToken::new());
-        let (resources, drain_timeout) = (Arc::clone(&process.shared), self.node.drain_timeout);
+        let process = Process::start(&self.node)?;
+        let draining = CancellationToken::new();
+        let resources = Arc::clone(&process.shared);
+        let drain_timeout = self.node.drain_timeout;
         let (end, ended) = watch::channel(None);
         let drain = draining.clone();
         let started = process.shared.on_io(async move {
-            let (security, address) = (&self.node.security, listener::resolve(&self.listen).await?);
+            let security = &self.node.security;
+            let address = listener::resolve(&self.listen).await?;
             security.require(address, &security.cluster_token, "FLIGHTX_CLUSTER_TOKEN")?;
             if let Some(url) = &self.advertise {
                 resources.tls.endpoint(url, Trust::Authority)?;
@@ -132,7 +138,9 @@ impl Drop for Worker {
     /// Tasks that merely died with their threads would read as failed, and not be run again.
     fn drop(&mut self) {
         let reason = Error::unavailable(format!("the worker at {} is shutting down", self.url));
-        self.node.runs().iter().for_each(|run| drop(self.node.release(run.key(), reason.clone())));
+        for tasks in self.node.phases() {
+            drop(self.node.release(tasks.id(), reason.clone()));
+        }
     }
 }
 

@@ -1,4 +1,7 @@
-//! Carries out a coordinator's orders, for the length of one membership.
+//! Carries out the coordinator's orders on a worker's node, for the length of one membership.
+//!
+//! Orders arrive in turn on the control stream, and none may hold that up. So preparing, which decodes
+//! plans, goes on in the background, and a release may overtake it.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -7,116 +10,146 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use flightx_exchange::ErrorKind;
-use flightx_planner::filters::KeyFilter;
-use flightx_planner::task::TaskPlan;
+use flightx_planner::codec;
+use flightx_runtime::KeyFilter;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
-use crate::control::{Link, NO_BODY, Notice, Order, Refusal};
-use crate::node::{Node, Run, RunSpec, TaskSpec};
+use crate::node::{NewTask, Node, PhaseTasks, Reporter};
+use crate::protocol::{
+    FromWorker, Link, NO_BODY, PhaseId, PhaseSpec, PrepareBody, Refusal, TaskId, TaskSpec, ToWorker,
+};
 use crate::{Error, Result};
 
-/// With more runs than this, they take turns, so that heartbeats stay small.
-const RUNS_PER_HEARTBEAT: usize = 16;
+/// With more phases than this, they take turns, so that heartbeats stay small.
+const PHASES_PER_HEARTBEAT: usize = 16;
 
-pub(super) struct Service {
+pub(super) struct OrderHandler {
     pub link: Arc<Link>,
     node: Arc<Node>,
-    /// The runs that were ordered and not released. One that is released while it is still being
+    /// The phases that were ordered and not released. One that is released while it is still being
     /// prepared must not be published afterwards.
-    wanted: Mutex<HashSet<String>>,
+    wanted: Mutex<HashSet<PhaseId>>,
     next_reported: AtomicUsize,
     dismissed: CancellationToken,
 }
 
-impl Service {
+impl OrderHandler {
     pub fn new(node: Arc<Node>) -> Arc<Self> {
-        let (link, wanted, next_reported, dismissed) = Default::default();
-        Arc::new(Self { link, node, wanted, next_reported, dismissed })
+        Arc::new(Self {
+            link: Arc::default(),
+            node,
+            wanted: Mutex::default(),
+            next_reported: AtomicUsize::new(0),
+            dismissed: CancellationToken::new(),
+        })
     }
 
-    pub fn heartbeat(&self) -> Notice {
-        let all = self.node.runs();
-        let first = self.next_reported.fetch_add(RUNS_PER_HEARTBEAT, Relaxed) % all.len().max(1);
-        let turn = all.iter().cycle().skip(first).take(all.len().min(RUNS_PER_HEARTBEAT));
-        let runs = turn.inspect(|run| run.fail_abandoned());
-        let runs = runs.map(|run| (run.key().to_owned(), run.stats())).collect();
-        Notice::Heartbeat { status: self.node.status(), runs }
+    pub fn heartbeat(&self) -> FromWorker {
+        let all = self.node.phases();
+        let first = self.next_reported.fetch_add(PHASES_PER_HEARTBEAT, Relaxed) % all.len().max(1);
+        let mut tasks = Vec::new();
+        for phase in all.iter().cycle().skip(first).take(all.len().min(PHASES_PER_HEARTBEAT)) {
+            phase.fail_abandoned();
+            tasks.extend(phase.stats());
+        }
+        FromWorker::Heartbeat { status: self.node.status(), tasks }
     }
 
-    pub fn obey(self: &Arc<Self>, order: Order, body: Bytes) {
+    pub fn obey(self: &Arc<Self>, order: ToWorker, body: Bytes) {
         match order {
-            Order::Heartbeat => {}
-            Order::Prepare { spec, tasks } => {
-                self.wanted.lock().insert(spec.key.clone());
-                tokio::spawn(Arc::clone(self).prepare(*spec, tasks, body));
+            ToWorker::Heartbeat => {}
+            ToWorker::Prepare { phase, tasks } => {
+                self.wanted.lock().insert(phase.id);
+                tokio::spawn(Arc::clone(self).prepare(*phase, tasks, body));
             }
-            Order::Start { key } => drop(self.node.run(&key).map(|run| run.start(&self.node))),
-            Order::Filter { key, id } => {
-                // A filter is only a saving, and the default one lets every row through.
-                let filter = KeyFilter::decode(body).unwrap_or_default();
-                if let Some(run) = self.node.run(&key) {
-                    run.post_filter(id, filter);
+            ToWorker::Start { phase } => drop(self.node.phase(phase).map(|tasks| tasks.start())),
+            ToWorker::Splits { task } => {
+                if let Some(tasks) = self.node.phase(task.phase) {
+                    tasks.add_splits(task, codec::decode_splits(&body).map_err(Error::from));
                 }
             }
-            Order::Release { key } => {
-                self.wanted.lock().remove(&key);
-                let ended = self.node.release(&key, Error::cancelled("the query has ended"));
-                let (node, link) = (Arc::clone(&self.node), Arc::clone(&self.link));
-                tokio::spawn(async move {
-                    let tasks = ended.await;
-                    link.send(&Notice::Released { key, tasks, status: node.status() }, NO_BODY);
-                });
+            ToWorker::Filter { phase, id } => {
+                if let Some(tasks) = self.node.phase(phase) {
+                    // A filter is only a saving, and the default one lets every row through.
+                    tasks.post_filter(id, KeyFilter::decode(body).unwrap_or_default());
+                }
             }
-            Order::Dismissed => self.dismissed.cancel(),
+            ToWorker::Release { phase } => self.release(phase),
+            ToWorker::Dismissed => self.dismissed.cancel(),
         }
     }
 
-    async fn prepare(self: Arc<Self>, spec: RunSpec, tasks: Vec<(TaskSpec, usize)>, plans: Bytes) {
-        let key = spec.key.clone();
-        let run = self.node.resources.aside(Arc::clone(&self).decode(spec, tasks, plans)).await;
+    async fn prepare(self: Arc<Self>, spec: PhaseSpec, tasks: Vec<TaskSpec>, body: Bytes) {
+        let phase = spec.id;
+        let decoding = Arc::clone(&self).decode(spec, tasks, body);
+        let prepared = self.node.resources.on_own_thread(decoding).await;
         let wanted = self.wanted.lock();
-        if wanted.contains(&key) {
-            let refusal = run.and_then(|run| self.node.publish(run)).err().map(|error| Refusal {
+        if wanted.contains(&phase) {
+            let published = prepared.and_then(|tasks| self.node.publish(tasks));
+            let refusal = published.err().map(|error| Refusal {
                 is_out_of_memory: error.kind() == ErrorKind::Exhausted,
                 message: error.to_string(),
             });
-            self.link.send(&Notice::Prepared { key, refusal }, NO_BODY);
+            self.link.send(&FromWorker::Prepared { phase, refusal }, NO_BODY);
         }
     }
 
     async fn decode(
         self: Arc<Self>,
-        spec: RunSpec,
-        tasks: Vec<(TaskSpec, usize)>,
-        plans: Bytes,
-    ) -> Result<Run> {
-        let (context, mut rest) = (self.node.context(&spec).await?, &plans[..]);
-        let plans = tasks.into_iter().map(|(task, bytes)| {
-            let plan =
-                rest.split_off(..bytes).ok_or_else(|| Error::invalid("a plan is cut short"))?;
-            Ok((task, TaskPlan::decode(plan, &context.for_decoding)?))
+        phase: PhaseSpec,
+        specs: Vec<TaskSpec>,
+        body: Bytes,
+    ) -> Result<PhaseTasks> {
+        let body = PrepareBody::decode(body).ok().filter(|body| body.tasks.len() == specs.len());
+        let body = body.ok_or_else(|| Error::invalid("the plans of its tasks are garbled"))?;
+        let context = self.node.context(&phase).await?;
+        let mut tasks = Vec::new();
+        for (spec, encoded) in specs.into_iter().zip(body.tasks) {
+            let plan = codec::decode(&encoded.plan, &context.for_decoding)?;
+            let splits = encoded.split_batches.iter().map(|batch| codec::decode_splits(batch));
+            tasks.push(NewTask { spec, plan, splits: splits.collect::<Result<_, _>>()? });
+        }
+        let reporter = Box::new(LinkReporter(Arc::clone(&self.link)));
+        self.node.prepare(phase, &context, tasks, None, reporter)
+    }
+
+    fn release(&self, phase: PhaseId) {
+        self.wanted.lock().remove(&phase);
+        let last_stats = self.node.release(phase, Error::query_ended());
+        let node = Arc::clone(&self.node);
+        let link = Arc::clone(&self.link);
+        tokio::spawn(async move {
+            let tasks = last_stats.await;
+            link.send(&FromWorker::Released { phase, tasks, status: node.status() }, NO_BODY);
         });
-        let plans = plans.collect::<Result<_>>()?;
-        let (link, key) = (Arc::clone(&self.link), spec.key.clone());
-        let report_filter = Box::new(move |id, part: KeyFilter| {
-            link.send(&Notice::Filter { key: key.clone(), id }, part.encode_to_vec().into());
-        });
-        Run::new(&self.node, spec, &context, plans, None, report_filter)
     }
 
     pub fn drop_tasks(&self, reason: &Error) {
-        let keys = std::mem::take(&mut *self.wanted.lock());
-        keys.iter().for_each(|key| drop(self.node.release(key, reason.clone())));
+        let phases = std::mem::take(&mut *self.wanted.lock());
+        phases.into_iter().for_each(|phase| drop(self.node.release(phase, reason.clone())));
     }
 
     /// Once `draining` is cancelled, asks for no more queries and waits for the last to end.
     pub async fn drain_after(&self, draining: &CancellationToken) {
         draining.cancelled().await;
-        self.link.send(&Notice::Draining, NO_BODY);
+        self.link.send(&FromWorker::Draining, NO_BODY);
         self.dismissed.cancelled().await;
         // Long enough for the last statistics to leave.
         tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+/// Sends what the tasks have to tell the scheduler over the control stream.
+struct LinkReporter(Arc<Link>);
+
+impl Reporter for LinkReporter {
+    fn filter_part(&self, task: TaskId, id: usize, part: KeyFilter) {
+        self.0.send(&FromWorker::FilterPart { task, id }, part.encode_to_vec().into());
+    }
+
+    fn splits_wanted(&self, task: TaskId, scan: usize) {
+        self.0.send(&FromWorker::SplitsWanted { task, scan }, NO_BODY);
     }
 }

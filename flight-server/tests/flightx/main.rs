@@ -11,5 +11,6 @@ mod released;
 mod report;
 mod runtime_filters;
 mod sending;
+mod tables;
 mod tpch;
 mod wrong_results;

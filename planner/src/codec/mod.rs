@@ -1,9 +1,10 @@
-//! A task's plan as bytes.
+//! A task's plan and its splits as bytes, for the way from the coordinator to a worker.
 //!
 //! datafusion-proto encodes each node, but nests them, and protobuf refuses to nest deeper than
 //! about fifty nodes. So here nodes lie in a flat table and refer to each other by index, and so do
 //! the lower parts of deep expressions.
 
+mod splits;
 mod windows;
 
 use std::cell::{Cell, RefCell};
@@ -15,6 +16,7 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::{DataFusionError, Result, ScalarValue, internal_datafusion_err};
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::physical_planning_context::{ScalarSubqueryResults, SubqueryIndex};
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
@@ -31,17 +33,15 @@ use datafusion_proto::protobuf::{
 };
 use prost::Message;
 
-pub(crate) use self::windows::fold_window_filter;
-use crate::scan::Scan;
-use crate::step::Step;
-use crate::{Expr, Plan};
+pub use self::splits::{decode_splits, encode_splits};
+use crate::plan::{Expr, Fragment, Op, Plan, SplitBatch, Step};
 
 const CODEC: &DefaultPhysicalExtensionCodec = &DefaultPhysicalExtensionCodec {};
 const NESTED_EXPRESSIONS: usize = 16;
 
 /// The root is the last node.
 #[derive(Message)]
-struct Table {
+struct FlatPlan {
     #[prost(message, repeated, tag = "1")]
     nodes: Vec<Node>,
     #[prost(message, repeated, tag = "2")]
@@ -71,15 +71,14 @@ struct Node {
     windows: Vec<windows::Flags>,
 }
 
-/// Encodes the plan of task `share.0` of `share.1`, or with `None` a trial that has no files.
-pub(crate) fn encode(output: &Step, share: Option<(usize, usize)>) -> Result<Vec<u8>> {
-    let coder = Coder { share, ..Coder::default() };
-    coder.execution_plan_to_proto(&output.clone().plan(), CODEC)?;
-    Ok(coder.written.into_inner().encode_to_vec())
+/// The plan that all tasks of `fragment` run. The phases before it must have been resolved.
+pub fn encode(fragment: &Fragment) -> Result<Vec<u8>> {
+    Coder::default().encode(&fragment.output)
 }
 
-pub(crate) fn decode(bytes: &[u8], context: &TaskContext) -> Result<Step> {
-    let read = Table::decode(bytes).map_err(garbled)?;
+/// The plan of a task. It ends in an `Output`.
+pub fn decode(bytes: &[u8], context: &TaskContext) -> Result<Step> {
+    let read = FlatPlan::decode(bytes).map_err(garbled)?;
     let values = ScalarSubqueryResults::new(read.values.len());
     for (index, value) in read.values.iter().enumerate() {
         let row = StreamReader::try_new(&value[..], None)?.next().transpose()?;
@@ -95,8 +94,13 @@ pub(crate) fn decode(bytes: &[u8], context: &TaskContext) -> Result<Step> {
 }
 
 /// Whether the fragment survives being sent to a worker.
-pub(crate) fn can_send(output: &Step, context: &TaskContext) -> bool {
-    encode(output, None).and_then(|bytes| decode(&bytes, context)).is_ok()
+pub(crate) fn can_send(fragment: &Fragment, context: &TaskContext) -> bool {
+    let coder = Coder { is_only_a_check: true, ..Coder::default() };
+    let plan = coder.encode(&fragment.output).and_then(|bytes| decode(&bytes, context));
+    // A scan's splits all have Hive values of the same types, so one stands for the rest.
+    let samples = fragment.scans.iter().flat_map(|scan| scan.splits.first());
+    let samples = SplitBatch { scan: 0, splits: samples.cloned().collect(), is_last: true };
+    plan.is_ok() && encode_splits(&samples).and_then(|bytes| decode_splits(&bytes)).is_ok()
 }
 
 fn garbled(cause: impl std::fmt::Display) -> DataFusionError {
@@ -117,17 +121,24 @@ fn ipc(schema: &Schema, row: Option<&RecordBatch>) -> Result<Vec<u8>> {
     Ok(writer.into_inner()?)
 }
 
+/// What DataFusion calls back for each node and expression, in either direction.
 #[derive(Default)]
 struct Coder {
-    share: Option<(usize, usize)>,
-    written: RefCell<Table>,
+    /// Subqueries have no values yet.
+    is_only_a_check: bool,
+    written: RefCell<FlatPlan>,
     depth: Cell<usize>,
-    read: Table,
+    read: FlatPlan,
     /// Dynamic filters by id, so that a TopK and the scan that it prunes share theirs again.
     shared: RefCell<HashMap<u64, Expr>>,
 }
 
 impl Coder {
+    fn encode(self, output: &Step) -> Result<Vec<u8>> {
+        self.execution_plan_to_proto(&output.clone().plan(), CODEC)?;
+        Ok(self.written.into_inner().encode_to_vec())
+    }
+
     fn node(&self, index: usize, context: &PhysicalPlanDecodeContext<'_>) -> Result<Plan> {
         let node = self.read.nodes.get(index).ok_or_else(|| garbled("a node is missing"))?;
         if let Some(datafusion) = &node.datafusion {
@@ -138,15 +149,22 @@ impl Coder {
         let input = node.input.as_ref().map(|input| self.proto_to_execution_plan(input, context));
         let exprs =
             node.exprs.iter().map(|expr| self.proto_to_physical_expr(expr, &schema, context));
-        let (op, exprs) =
-            (serde_json::from_str(&node.op).map_err(garbled)?, exprs.collect::<Result<_>>()?);
+        let exprs = exprs.collect::<Result<_>>()?;
+        let op = serde_json::from_str(&node.op).map_err(garbled)?;
         Ok(Step::new(op, exprs, input.transpose()?, schema, node.partitions as usize).plan())
     }
 
     fn encode_node(&self, plan: &Plan, codec: &dyn PhysicalExtensionCodec) -> Result<Node> {
         if let Some(step) = plan.downcast_ref::<Step>() {
             let exprs = step.exprs.iter().map(|expr| self.physical_expr_to_proto(expr, codec));
-            let input = step.input.as_ref().map(|input| self.execution_plan_to_proto(input, codec));
+            let input = match step.op {
+                // Its files travel as splits.
+                Op::TableScan { .. } => {
+                    Some(DataSourceExec::from_data_source(step.scan()?.without_files()) as Plan)
+                }
+                _ => step.input.clone(),
+            };
+            let input = input.map(|input| self.execution_plan_to_proto(&input, codec));
             return Ok(Node {
                 op: serde_json::to_string(&step.op).map_err(garbled)?,
                 exprs: exprs.collect::<Result<_>>()?,
@@ -156,17 +174,9 @@ impl Coder {
                 ..Node::default()
             });
         }
-        let plan = match (Scan::of(&**plan), self.share) {
-            (Some(scan), Some((task, tasks))) => scan.share(task, tasks),
-            (Some(scan), None) => {
-                let sample = scan.files().take(1).cloned().collect();
-                scan.with_files(sample, scan.config.file_groups.len().max(1))
-            }
-            (None, _) => Arc::clone(plan),
-        };
-        let windows = windows::flags(&plan)?;
+        let windows = windows::flags(plan)?;
         let datafusion =
-            PhysicalPlanNode::try_from_physical_plan_with_converter(plan, codec, self)?;
+            PhysicalPlanNode::try_from_physical_plan_with_converter(Arc::clone(plan), codec, self)?;
         Ok(Node { datafusion: Some(datafusion), windows, ..Node::default() })
     }
 
@@ -174,7 +184,7 @@ impl Coder {
     fn encode_value(&self, subquery: &ScalarSubqueryExpr) -> Result<u32> {
         let value = match subquery.results().get(subquery.index()) {
             Some(value) => value,
-            None if self.share.is_none() => ScalarValue::Null,
+            None if self.is_only_a_check => ScalarValue::Null,
             None => return Err(internal_datafusion_err!("a subquery has not run yet")),
         };
         let row = RecordBatch::try_from_iter_with_nullable([("value", value.to_array()?, true)])?;

@@ -8,8 +8,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, not_impl_err};
-use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::{ReversedUDWF, when};
+use datafusion::logical_expr::ReversedUDWF;
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
 use datafusion::physical_expr::window::{
     PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr, WindowExpr,
@@ -19,30 +18,8 @@ use datafusion::physical_plan::windows::{
 };
 
 use super::garbled;
-use crate::Plan;
-
-/// Aggregates to which a row whose first argument is NULL is as good as no row.
-const SKIP_NULLS: [&str; 19] = [
-    "count",
-    "sum",
-    "avg",
-    "min",
-    "max",
-    "median",
-    "bool_and",
-    "bool_or",
-    "bit_and",
-    "bit_or",
-    "bit_xor",
-    "var",
-    "var_pop",
-    "stddev",
-    "stddev_pop",
-    "corr",
-    "covar_samp",
-    "covar_pop",
-    "approx_distinct",
-];
+use crate::compat;
+use crate::plan::Plan;
 
 #[derive(Clone, Copy, prost::Message)]
 pub(super) struct Flags {
@@ -50,16 +27,6 @@ pub(super) struct Flags {
     reversed: bool,
     #[prost(bool, tag = "2")]
     ignore_nulls: bool,
-}
-
-/// A `FILTER` cannot be sent at all, so `sum(x) FILTER (WHERE c)` over a window becomes
-/// `sum(CASE WHEN c THEN x END)`.
-pub(crate) fn fold_window_filter(window: &mut WindowFunction) -> Result<bool> {
-    let (skips_nulls, params) = (SKIP_NULLS.contains(&window.fun.name()), &mut window.params);
-    let Some(first) = params.args.first_mut().filter(|_| skips_nulls) else { return Ok(false) };
-    let Some(filter) = params.filter.take() else { return Ok(false) };
-    *first = when(*filter, first.clone()).end()?;
-    Ok(true)
 }
 
 fn functions(node: &Plan) -> &[Arc<dyn WindowExpr>] {
@@ -86,14 +53,13 @@ fn builtin(window: &dyn WindowExpr) -> Option<&WindowUDFExpr> {
 pub(super) fn flags(node: &Plan) -> Result<Vec<Flags>> {
     let of = |window: &dyn WindowExpr| {
         if let Some(aggregate) = aggregate(window) {
-            let (reversed, ignore_nulls) = (aggregate.is_reversed(), aggregate.ignore_nulls());
-            let unfiltered = format!("{window:?}").ends_with(" filter: None }");
-            return unfiltered.then_some(Flags { reversed, ignore_nulls });
+            let reversed = aggregate.is_reversed();
+            let flags = Flags { reversed, ignore_nulls: aggregate.ignore_nulls() };
+            return compat::has_no_filter(window).then_some(flags);
         }
-        let text = format!("{:?}", builtin(window)?);
-        let (_, last_fields) = text.strip_suffix(" }")?.rsplit_once(" is_reversed: ")?;
-        let (reversed, ignore_nulls) = last_fields.split_once(", ignore_nulls: ")?;
-        Some(Flags { reversed: reversed.parse().ok()?, ignore_nulls: ignore_nulls.parse().ok()? })
+        let function = builtin(window)?;
+        let reversed = compat::window_flag(function, compat::IS_REVERSED)?;
+        Some(Flags { reversed, ignore_nulls: compat::window_flag(function, compat::IGNORE_NULLS)? })
     };
     let known = |window: &Arc<dyn WindowExpr>| match of(&**window) {
         Some(flags) => Ok(flags),
@@ -111,7 +77,8 @@ pub(super) fn restore(node: Plan, flags: &[Flags]) -> Result<Plan> {
     };
     let restored = functions(&node).iter().zip(flags);
     let restored = restored.map(|(window, flags)| with_flags(&**window, *flags, input.schema()));
-    let (windows, input) = (restored.collect::<Result<_>>()?, Arc::clone(input));
+    let windows = restored.collect::<Result<_>>()?;
+    let input = Arc::clone(input);
     // The last argument matters only to the optimizer, which has had its turn.
     Ok(match node.downcast_ref::<BoundedWindowAggExec>() {
         Some(exec) => Arc::new(BoundedWindowAggExec::try_new(
@@ -129,8 +96,10 @@ fn with_flags(
     flags: Flags,
     schema: SchemaRef,
 ) -> Result<Arc<dyn WindowExpr>> {
-    let (partition, order) = (window.partition_by(), window.order_by());
-    let (name, frame) = (window.name().to_owned(), Arc::clone(window.get_window_frame()));
+    let partition = window.partition_by();
+    let order = window.order_by();
+    let name = window.name().to_owned();
+    let frame = Arc::clone(window.get_window_frame());
     if let Some(aggregate) = aggregate(window) {
         let function =
             AggregateExprBuilder::new(aggregate.fun().clone().into(), aggregate.expressions())

@@ -1,7 +1,10 @@
-//! A report as a Graphviz drawing: a box per fragment, and a dashed edge per remote exchange.
+//! A report as a Graphviz drawing, for `EXPLAIN (FORMAT GRAPHVIZ)`.
+//!
+//! Each fragment is a box of operators, and each remote exchange a dashed edge between two boxes.
+
+use flightx_tables::units::format_size;
 
 use super::{Operator, Report, counted, printable, text};
-use crate::settings::format_size;
 
 pub(super) fn render(report: &Report) -> String {
     let mut lines =

@@ -1,22 +1,26 @@
-//! Adds up the statistics of a fragment's tasks.
+//! Adds up the statistics of a fragment's tasks, and puts them into its report.
+//!
+//! A task lists its operators in the order that EXPLAIN prints them, so they are matched by position
+//! and checked by name.
 
 use std::iter::Peekable;
 use std::slice::Iter;
 
 use flightx_exchange::FillHistogram;
+use flightx_tables::units::format_size;
 
 use super::{
     ExchangeStats, FragmentReport, FragmentStats, Observed, Operator, OperatorTotals, TaskReport,
     count, percent, text,
 };
-use crate::settings::format_size;
-use crate::task::{Activity, BufferSummary, FilterStats, OperatorStats};
+use crate::compat;
+use crate::plan::{Activity, BufferSummary, FilterStats, OperatorStats};
 
 pub(super) fn into(fragment: &mut FragmentReport, tasks: &[Observed]) {
     let mut operators: Vec<_> =
         tasks.iter().map(|task| task.stats.operators.iter().peekable()).collect();
     operator(&mut fragment.plan, &mut operators);
-    let mean = |time: fn(&crate::task::Times) -> f64| {
+    let mean = |time: fn(&crate::plan::Times) -> f64| {
         tasks.iter().map(|task| time(&task.stats.times)).sum::<f64>() / tasks.len() as f64
     };
     let any = |activity| tasks.iter().any(|task| task.stats.times.activity == activity);
@@ -37,8 +41,7 @@ pub(super) fn into(fragment: &mut FragmentReport, tasks: &[Observed]) {
 
 fn task(Observed { task, node, stats }: &Observed) -> TaskReport {
     let output = exchange([&stats.output].into_iter());
-    let leaves = ["TableScan", "TableFunction", "Values", "RemoteSource", "RemoteMerge"];
-    let inputs = stats.operators.iter().filter(|operator| leaves.contains(&operator.name.as_str()));
+    let inputs = stats.operators.iter().filter(|operator| compat::is_input(&operator.name));
     TaskReport {
         task: *task,
         node: node.clone(),
@@ -60,7 +63,8 @@ fn task(Observed { task, node, stats }: &Observed) -> TaskReport {
 }
 
 fn exchange<'a>(buffers: impl Iterator<Item = &'a BufferSummary>) -> ExchangeStats {
-    let (mut all, mut fill) = (ExchangeStats::default(), FillHistogram::default());
+    let mut all = ExchangeStats::default();
+    let mut fill = FillHistogram::default();
     for buffer in buffers {
         all.output_rows += buffer.rows_in;
         all.output_pages += buffer.pages_in;
@@ -83,7 +87,10 @@ fn exchange<'a>(buffers: impl Iterator<Item = &'a BufferSummary>) -> ExchangeSta
 fn operator(node: &mut Operator, tasks: &mut [Peekable<Iter<'_, OperatorStats>>]) {
     // Decoding a plan can add a projection, which the coordinator's copy does not have.
     let next = |task: &mut Peekable<Iter<'_, OperatorStats>>| {
-        while task.next_if(|stats| stats.name == "Project" && node.name != "Project").is_some() {}
+        while task
+            .next_if(|stats| stats.name == compat::PROJECT && node.name != compat::PROJECT)
+            .is_some()
+        {}
         task.next_if(|stats| stats.name == node.name).cloned()
     };
     let found: Vec<_> = tasks.iter_mut().filter_map(next).collect();

@@ -1,17 +1,18 @@
-//! EXPLAIN: a plan as a report, with the tasks' statistics once it has run. The JSON form is the
-//! report itself, and text and Graphviz are drawn from it.
+//! EXPLAIN: a plan as a [`Report`], with the tasks' statistics once it has run.
+//!
+//! `operators` makes the report from the plan, `merge` adds the statistics, and `verdict` names the
+//! bottleneck. The JSON form is the report itself, and `text` and `graphviz` draw it.
 
 mod graphviz;
 mod merge;
-pub(crate) mod operators;
+mod operators;
 mod text;
 mod verdict;
 
 use serde::Serialize;
 
 pub use self::verdict::{Bottleneck, Verdict};
-use crate::fragment::{DistributedPlan, FragmentType, Routing};
-use crate::task::{Activity, TaskStats};
+use crate::plan::{Activity, DistributedPlan, FragmentType, Routing, TaskStats};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
@@ -59,7 +60,7 @@ pub struct OperatorTotals {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exchange: Option<ExchangeStats>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub filters: Vec<crate::task::FilterStats>,
+    pub filters: Vec<crate::plan::FilterStats>,
     /// The same facts in words.
     pub notes: Vec<String>,
 }
@@ -153,13 +154,15 @@ impl Report {
 
     /// The share of the scans' rows that has been read or is no longer needed.
     pub fn progress(&self) -> Option<f64> {
-        let (mut done, mut all) = (0.0, 0.0);
+        let mut done = 0.0;
+        let mut all = 0.0;
         for fragment in &self.fragments {
             let finished = fragment.stats.as_ref().is_some_and(|s| s.state == Activity::Finished);
             for scan in fragment.plan.walk() {
                 let rows = scan.table_rows.unwrap_or(0) as f64;
                 let read = scan.stats.as_ref().map_or(0.0, |stats| stats.rows as f64);
-                (done, all) = (done + if finished { rows } else { read.min(rows) }, all + rows);
+                done += if finished { rows } else { read.min(rows) };
+                all += rows;
             }
         }
         (all > 0.0).then(|| done / all)

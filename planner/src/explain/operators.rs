@@ -1,15 +1,15 @@
-//! Plan nodes in Trino's words.
+//! A fragment's operators as EXPLAIN shows them: each with its name and its details, in Trino's words.
+//!
+//! This is the report before anything has run. `merge` adds the statistics later.
 
 use std::fmt::Display;
 
 use datafusion::common::JoinType;
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{
@@ -22,11 +22,10 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::{FragmentReport, Operator, counted};
-use crate::filters::FilterSpec;
-use crate::fragment::Fragment;
-use crate::scan::Scan;
-use crate::step::{Op, Routing, Step, ordering, partitions};
-use crate::{Expr, Plan};
+use crate::compat::{name, shown, shown_inputs};
+use crate::plan::{
+    Expr, FilterSpec, Fragment, Op, Plan, Routing, Scan, Step, ordering, partitions,
+};
 
 const MAX_DETAIL_CHARS: usize = 400;
 
@@ -52,48 +51,15 @@ fn widest(node: &Plan) -> usize {
     node.children().into_iter().map(widest).fold(partitions(node), usize::max)
 }
 
-/// `node`, or the first node below it that does something to rows.
-pub(crate) fn shown(mut node: &Plan) -> &Plan {
-    let forgets =
-        |node: &Plan| node.downcast_ref::<Step>().is_some_and(|s| matches!(s.op, Op::ForgetOrder));
-    while node.is::<CooperativeExec>() || forgets(node) {
-        node = node.children()[0];
-    }
-    node
-}
-
-pub(crate) fn name(node: &Plan) -> String {
-    let name = match node.name().trim_end_matches("Exec") {
-        _ if node.is::<SortExec>() => {
-            if node.fetch().is_some() {
-                "TopN"
-            } else {
-                "Sort"
-            }
-        }
-        "DataSource" if reads_files(node) => "TableScan",
-        "DataSource" | "PlaceholderRow" | "Empty" => "Values",
-        "StreamingTable" | "LazyMemory" => "TableFunction",
-        "Projection" => "Project",
-        "SortPreservingMerge" => "LocalMerge",
-        "GlobalLimit" => "Limit",
-        "LocalLimit" => "LimitPartial",
-        "WindowAgg" | "BoundedWindowAgg" => "Window",
-        other => other,
-    };
-    name.to_owned()
-}
-
-fn reads_files(node: &Plan) -> bool {
-    let source = node.downcast_ref::<DataSourceExec>().map(DataSourceExec::data_source);
-    source
-        .is_some_and(|source| source.is::<datafusion::datasource::physical_plan::FileScanConfig>())
-}
-
 fn operator(node: &Plan) -> Operator {
     let node = shown(node);
-    let mut parts = details(node);
-    if let Some(rows) = node.fetch() {
+    // A scan's files and its limit are those of the DataFusion scan within it.
+    let described = match node.downcast_ref::<Step>() {
+        Some(Step { op: Op::TableScan { .. }, input: Some(scan), .. }) => scan,
+        _ => node,
+    };
+    let mut parts = details(described);
+    if let Some(rows) = described.fetch() {
         parts.push(format!("limit = {rows}"));
     }
     let mut detail = parts.join(", ");
@@ -103,9 +69,9 @@ fn operator(node: &Plan) -> Operator {
     Operator {
         name: name(node),
         detail,
-        children: node.children().into_iter().map(operator).collect(),
+        children: shown_inputs(node).into_iter().map(operator).collect(),
         stats: None,
-        table_rows: Scan::of(&**node).and_then(|scan| scan.rows()),
+        table_rows: Scan::of(&**described).and_then(|scan| scan.rows()),
     }
 }
 
@@ -217,6 +183,8 @@ fn step_details(step: &Step) -> Vec<String> {
         }
         Op::CollectKeys { filters } => keyed(filters, "->"),
         Op::RuntimeFilter { filters } => keyed(filters, "in"),
-        Op::Output { .. } | Op::ForgetOrder | Op::TableWriter { .. } => Vec::new(),
+        Op::Output { .. } | Op::ForgetOrder | Op::TableScan { .. } | Op::TableWriter { .. } => {
+            Vec::new()
+        }
     }
 }

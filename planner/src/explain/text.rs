@@ -1,10 +1,14 @@
-//! A report as text.
+//! A report as the text that EXPLAIN prints by default.
+//!
+//! Each fragment gets a heading, a summary if it has run, and its tree of operators. `docs/explain.md`
+//! says what each line means.
+
+use flightx_tables::units::format_size;
 
 use super::{
     ExchangeStats, FragmentReport, FragmentStats, Operator, Report, count, counted, duration,
     percent, printable,
 };
-use crate::settings::format_size;
 
 /// Of a fragment's wall time.
 const NOTABLE_SHARE: f64 = 0.1;

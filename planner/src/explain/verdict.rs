@@ -2,11 +2,11 @@
 //!
 //! Each suspect is charged the time for which it held the others up, and the largest charge wins.
 
+use flightx_tables::units::format_size;
 use serde::Serialize;
 
 use super::{FragmentReport, FragmentStats, TaskReport, count, duration, percent};
-use crate::fragment::Routing;
-use crate::settings::format_size;
+use crate::plan::Routing;
 
 /// Below this, start-up is all there is to see.
 const SHORTEST_MS: f64 = 5.0;
@@ -64,7 +64,8 @@ fn client(root: &FragmentStats) -> Charge {
     // A result that fits the buffer blocks nothing, yet waits for its reader. EXPLAIN ANALYZE sends
     // no rows, and so has no reader to wait for.
     let sent = root.task_stats.first().filter(|task| task.network_bytes > 0);
-    let (full_ms, draining_ms) = (root.blocked_on_output_ms, sent.map_or(0.0, |t| t.draining_ms));
+    let full_ms = root.blocked_on_output_ms;
+    let draining_ms = sent.map_or(0.0, |task| task.draining_ms);
     let cause = if full_ms >= draining_ms {
         format!(
             "The result's buffer was full for {} ({} of the time), which suspended the fragments \

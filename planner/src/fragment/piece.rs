@@ -1,4 +1,7 @@
 //! The top of a fragment that is still growing, and the ways to pass its rows on.
+//!
+//! `place` holds a [`Piece`] for each input of the node that it is placing. Each method here puts an
+//! exchange, a merge or a sort on top of one, and says where the result may run.
 
 use std::sync::Arc;
 
@@ -9,9 +12,7 @@ use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 
-use super::Place;
-use crate::step::{Op, Routing, Step, partitions};
-use crate::{Expr, Plan};
+use crate::plan::{Expr, Op, Place, Plan, Routing, Step, partitions};
 
 pub(super) struct Piece {
     pub plan: Plan,
@@ -53,7 +54,8 @@ impl Piece {
 
     /// A local exchange into `drivers` drivers.
     pub fn split(self, routing: Routing, keys: Vec<Expr>, drivers: usize) -> Self {
-        let (op, schema) = (Op::LocalExchange { routing }, self.plan.schema());
+        let op = Op::LocalExchange { routing };
+        let schema = self.plan.schema();
         let plan = Step::new(op, keys, Some(self.plan), schema, drivers).plan();
         Self { plan, split_below: self.split_below || drivers > 1, ..self }
     }

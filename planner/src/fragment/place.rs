@@ -9,59 +9,29 @@
 
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{JoinType, Result};
 use datafusion::logical_expr::physical_planning_context::{ScalarSubqueryResults, SubqueryIndex};
 use datafusion::physical_expr::expressions::UnKnownColumn;
 use datafusion::physical_expr::{Distribution, LexOrdering, OrderingRequirements};
-use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::buffer::BufferExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{
     AsOfJoinExec, CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec,
 };
-use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
-use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
-use datafusion::physical_plan::unnest::UnnestExec;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
+use flightx_tables::copy::WriteSpec;
 
 use super::piece::Piece;
-use super::{Place, WriteTo};
-use crate::scan::Scan;
-use crate::settings::Settings;
-use crate::step::{Op, Routing, Step, partitions};
-use crate::{Expr, Plan};
-
-/// Whether a join's output depends only on each probe row and the whole build side. Such a join is
-/// correct in every task that gets the whole build side; others would repeat unmatched build rows.
-pub(crate) fn follows_probe(kind: JoinType) -> bool {
-    use JoinType::*;
-    matches!(kind, Inner | Right | RightSemi | RightAnti | RightMark)
-}
-
-/// Whether exchanges may be put below `node`. Anything else, such as a recursive query, which runs
-/// its input again and again, stays whole on the coordinator.
-pub(crate) fn is_understood(node: &Plan) -> bool {
-    macro_rules! any_of {
-        ($($kind:ty),*) => { $(node.is::<$kind>())||* };
-    }
-    let repartition = node.downcast_ref::<RepartitionExec>().map(RepartitionExec::partitioning);
-    matches!(repartition, Some(Partitioning::Hash(..) | Partitioning::RoundRobinBatch(_)))
-        || any_of!(Step, ProjectionExec, FilterExec, CooperativeExec, BufferExec, UnnestExec)
-        || any_of!(AggregateExec, WindowAggExec, BoundedWindowAggExec, UnionExec, InterleaveExec)
-        || any_of!(SortExec, SortPreservingMergeExec, CoalescePartitionsExec, ScalarSubqueryExec)
-        || any_of!(HashJoinExec, SortMergeJoinExec, NestedLoopJoinExec, CrossJoinExec, AsOfJoinExec)
-        || any_of!(LocalLimitExec, GlobalLimitExec)
-}
+use crate::plan::{
+    Expr, Op, Place, Plan, Routing, Scan, Settings, Step, follows_probe, is_understood, partitions,
+};
 
 /// For a join that collects one input whole: which one, and whether it can be broadcast.
 fn collected_input(node: &Plan) -> Option<(usize, bool)> {
@@ -84,25 +54,35 @@ fn order_matters(node: &Plan, input: usize, above: bool) -> bool {
         || (node.maintains_input_order()[input] && (above || limits))
 }
 
+/// A scalar subquery, and where its value must go.
+pub(super) struct Subquery {
+    pub root: Step,
+    pub results: ScalarSubqueryResults,
+    pub index: SubqueryIndex,
+}
+
+/// Walks DataFusion's plan from the top, and builds each node anew over its placed inputs.
 pub(super) struct Placer<'a> {
     settings: &'a Settings,
     drivers: usize,
     reads_files: bool,
+    scans: usize,
     /// Inner ones first.
-    pub subqueries: Vec<(Step, ScalarSubqueryResults, SubqueryIndex)>,
+    pub subqueries: Vec<Subquery>,
 }
 
 impl<'a> Placer<'a> {
     pub fn new(settings: &'a Settings, drivers: usize, reads_files: bool) -> Self {
-        Self { settings, drivers, reads_files, subqueries: Vec::new() }
+        Self { settings, drivers, reads_files, scans: 0, subqueries: Vec::new() }
     }
 
     /// The output of the fragment that yields all of `plan`'s rows on the coordinator.
-    pub fn root(&mut self, plan: &Plan, write: Option<WriteTo>) -> Result<Step> {
+    pub fn root(&mut self, plan: &Plan, write: Option<WriteSpec>) -> Result<Step> {
         let mut piece = self.place(plan, true)?;
-        if let Some(WriteTo { spec, one_writer }) = write {
-            piece = if one_writer { piece.gathered() } else { piece };
-            piece.plan = Step::over(Op::TableWriter { spec }, Vec::new(), piece.plan).plan();
+        if let Some(spec) = write {
+            piece = if spec.is_single_file() { piece.gathered() } else { piece };
+            let writer = Op::TableWriter { spec: Box::new(spec) };
+            piece.plan = Step::over(writer, Vec::new(), piece.plan).plan();
         }
         if piece.scans && piece.place == Place::One {
             piece = piece.sent(Routing::Single, Vec::new(), 1);
@@ -122,7 +102,8 @@ impl<'a> Placer<'a> {
         if let Some(exec) = node.downcast_ref::<ScalarSubqueryExec>() {
             for link in exec.subqueries() {
                 let root = self.root(&link.plan, None)?;
-                self.subqueries.push((root, exec.results().clone(), link.index));
+                let results = exec.results().clone();
+                self.subqueries.push(Subquery { root, results, index: link.index });
             }
             self.place(exec.input(), ordered)
         } else if let Some(repartition) = node.downcast_ref::<RepartitionExec>() {
@@ -139,19 +120,20 @@ impl<'a> Placer<'a> {
         }
     }
 
-    fn scan(&self, node: &Plan, scan: &Scan) -> Piece {
-        if partitions(node) == 1 {
-            return Piece { scans: true, ..Piece::new(Arc::clone(node), Place::One) };
-        }
-        let Settings { min_split_size, workers, .. } = *self.settings;
-        let tasks = match min_split_size as u64 {
+    fn scan(&mut self, node: &Plan, scan: &Scan) -> Piece {
+        let workers = self.settings.workers.0;
+        let tasks = match self.settings.min_split_size.0 as u64 {
             0 => workers,
             bytes => (scan.bytes().div_ceil(bytes) as usize).clamp(1, workers),
         };
-        Piece {
-            scans: true,
-            ..Piece::new(scan.with_partitions(self.drivers), Place::Spread(tasks))
-        }
+        // DataFusion may have built a limit on there being one partition.
+        let (template, place) = match partitions(node) {
+            1 => (Arc::clone(node), Place::One),
+            _ => (scan.with_partitions(self.drivers), Place::Spread(tasks)),
+        };
+        let step = Step::over(Op::TableScan { id: self.scans }, Vec::new(), template);
+        self.scans += 1;
+        Piece { scans: true, ..Piece::new(step.plan(), place) }
     }
 
     fn opaque(&self, node: &Plan, ordered: bool) -> Piece {
@@ -197,7 +179,8 @@ impl<'a> Placer<'a> {
         broadcastable: bool,
         ordered: bool,
     ) -> Result<Piece> {
-        let (build, probe) = (node.children()[collected], node.children()[1 - collected]);
+        let build = node.children()[collected];
+        let probe = node.children()[1 - collected];
         let probe_ordered = order_matters(node, 1 - collected, ordered);
         let build_ordered = order_matters(node, collected, ordered);
         let mut probe_piece = self.place(probe, probe_ordered)?;
@@ -232,7 +215,8 @@ impl<'a> Placer<'a> {
 
     /// Any node that treats each partition on its own, or else asks for a single one.
     fn operator(&mut self, node: &Plan, ordered: bool) -> Result<Piece> {
-        let (required, mut inputs) = (node.input_distribution_requirements(), Vec::new());
+        let required = node.input_distribution_requirements();
+        let mut inputs = Vec::new();
         for (index, child) in node.children().into_iter().enumerate() {
             let input = self.place(child, order_matters(node, index, ordered))?;
             let single =

@@ -20,19 +20,20 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
 
-use crate::{Expr, Plan};
+use crate::compat;
+use crate::plan::{Expr, Plan};
 
 /// What a leaf without statistics is taken to hold. Those are small tables in memory.
 const UNKNOWN_ROWS: f64 = 1000.0;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Estimate {
+pub(super) struct Estimate {
     pub rows: f64,
     pub columns: Vec<Domain>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Domain {
+pub(super) struct Domain {
     /// Distinct values before any filter.
     pub values: f64,
     pub table_rows: f64,
@@ -69,7 +70,7 @@ impl Estimate {
 
 /// Estimates plans, remembering each node that it has seen.
 #[derive(Default)]
-pub(crate) struct Estimator {
+pub(super) struct Estimator {
     /// By the node's address. Holding the node keeps the address from being used again.
     known: HashMap<usize, (Plan, Arc<Estimate>)>,
 }
@@ -135,7 +136,7 @@ fn derive(plan: &Plan, inputs: &[Arc<Estimate>]) -> Estimate {
         let columns = input.columns.iter().map(|column| Domain { range: None, ..*column });
         padded(inputs.iter().map(|input| input.rows).sum(), columns.collect())
     } else if let [left, right] = inputs
-        && plan.name().contains("Join")
+        && compat::is_join(plan.name())
     {
         padded((left.rows * right.rows / 3.0).max(left.rows).max(right.rows), Vec::new())
     } else {

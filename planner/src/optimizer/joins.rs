@@ -1,4 +1,8 @@
 //! Which side of a join builds, and whether it is broadcast or both sides are partitioned.
+//!
+//! This rule stands in the place of DataFusion's own, and decides by the bytes that `estimate` expects.
+//! It leaves its choice in the join's partition mode. DataFusion then adds the repartitions that the
+//! mode needs, and `fragment` turns those into exchanges.
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -9,9 +13,7 @@ use datafusion::physical_plan::joins::{
 };
 
 use super::estimate::{Estimate, Estimator};
-use crate::Plan;
-use crate::fragment::follows_probe;
-use crate::settings::{JoinDistribution, Settings};
+use crate::plan::{JoinDistribution, Plan, Settings, follows_probe};
 
 /// What a hash table adds to each row of its build side.
 const ENTRY_BYTES: f64 = 16.0;
@@ -93,7 +95,7 @@ impl Chooser {
         let may_swap = self.may_swap && kind.supports_swap();
         let mut swap = may_swap && build_cost(right) < build_cost(left);
         let broadcastable = |swap| follows_probe(if swap { kind.swap() } else { kind });
-        let broadcast = match self.settings.join_distribution {
+        let broadcast = match self.settings.join_distribution.0 {
             JoinDistribution::Partitioned => false,
             JoinDistribution::Broadcast => {
                 swap ^= may_swap && !broadcastable(swap) && broadcastable(!swap);
@@ -111,8 +113,8 @@ impl Chooser {
     /// A broadcast moves the build side to every task, and each builds the whole table on one
     /// thread, which costs about as much again. Partitioning moves both sides once.
     fn broadcast_is_cheaper(&self, build: &Estimate, probe: &Estimate) -> bool {
-        let copies = 2.0 * self.settings.workers.max(2) as f64;
-        build.bytes() <= self.settings.broadcast_limit as f64
+        let copies = 2.0 * self.settings.workers.0.max(2) as f64;
+        build.bytes() <= self.settings.broadcast_limit.0 as f64
             && (build_bytes(build) <= TRIVIAL_BYTES || build_bytes(build) * copies <= probe.bytes())
     }
 
@@ -120,8 +122,8 @@ impl Chooser {
     /// then be confined to one task and the other side is small enough to broadcast.
     fn swap_collected(&self, kind: JoinType, left: &Estimate, right: &Estimate) -> bool {
         let fits = |side: &Estimate| {
-            side.bytes() <= self.settings.broadcast_limit as f64
-                || self.settings.join_distribution == JoinDistribution::Broadcast
+            side.bytes() <= self.settings.broadcast_limit.0 as f64
+                || self.settings.join_distribution.0 == JoinDistribution::Broadcast
         };
         let smaller = right.bytes() < left.bytes();
         self.may_swap

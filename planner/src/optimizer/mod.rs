@@ -1,8 +1,13 @@
-//! What flightx changes in DataFusion's physical optimizer, so that its plans can be cut.
+//! From a logical plan to a physical one that can be cut into fragments.
+//!
+//! DataFusion does most of it. `windows` first rewrites the logical plan, `joins` replaces DataFusion's
+//! choice of join sides, and `runtime_filters` then adds filters from joins to scans. The last two go by
+//! `estimate`. The result still has DataFusion's repartitions, and no exchanges.
 
-pub(crate) mod estimate;
+mod estimate;
 mod joins;
-pub(crate) mod windows;
+mod runtime_filters;
+mod windows;
 
 use std::sync::Arc;
 
@@ -14,14 +19,14 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
-use crate::Plan;
-use crate::scan::Scan;
+use crate::compat;
+use crate::plan::{Plan, Scan, Settings};
 
 /// DataFusion's rules, with flightx's choice of joins in the place of its own. Later than that, a
 /// join's sides can no longer be swapped.
 pub fn rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     let replace = |rule: Arc<dyn PhysicalOptimizerRule + Send + Sync>| match rule.name() {
-        "join_selection" => Arc::new(joins::ChooseJoins),
+        compat::JOIN_SELECTION_RULE => Arc::new(joins::ChooseJoins),
         _ => rule,
     };
     let spread: Arc<dyn PhysicalOptimizerRule + Send + Sync> = Arc::new(SpreadScans);
@@ -29,7 +34,20 @@ pub fn rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
 }
 
 /// Plans `query`, which `state` must have optimised.
-pub(crate) async fn physical_plan(state: &SessionState, query: &LogicalPlan) -> Result<Plan> {
+pub(crate) async fn physical_plan(
+    state: &SessionState,
+    query: &LogicalPlan,
+    settings: &Settings,
+) -> Result<Plan> {
+    let query = windows::rewrite(query.clone())?;
+    let plan = plan_with_datafusion(state, &query).await?;
+    match settings.runtime_filters.0 {
+        true => runtime_filters::insert(plan, settings),
+        false => Ok(plan),
+    }
+}
+
+async fn plan_with_datafusion(state: &SessionState, query: &LogicalPlan) -> Result<Plan> {
     let planned = state.query_planner().create_physical_plan(query, state).await;
     if !matches!(planned, Err(DataFusionError::Context(..))) {
         return planned;

@@ -10,11 +10,11 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
-pub(super) use self::reading::{Fetch, Seat};
+pub(super) use self::reading::{Fetch, ReadPosition};
 pub(super) use self::stalls::SpillJob;
 use super::budget::{Budget, Grant};
 use super::lane::{Entry, Lane, Page, Status, Stored, register};
-use super::{BufferStats, Distribution, LaneState, LaneStats};
+use super::{BufferStats, Distribution, LaneState, LaneStats, Routing};
 use crate::{Error, Result};
 
 /// What to do once the lock is gone.
@@ -41,13 +41,6 @@ enum Phase {
     Filling,
     Sealed,
     Failed(Error),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Routing {
-    ByLane,
-    Broadcast,
-    OnDemand,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -92,11 +85,7 @@ impl State {
     ) -> Self {
         Self {
             phase: Phase::Filling,
-            routing: match distribution {
-                Distribution::Single | Distribution::Hash { .. } => Routing::ByLane,
-                Distribution::Broadcast { .. } => Routing::Broadcast,
-                Distribution::RoundRobin { .. } => Routing::OnDemand,
-            },
+            routing: Routing::of(distribution),
             retain,
             budget,
             lanes: (0..distribution.lanes()).map(|_| Lane::new(retain, now)).collect(),
@@ -205,17 +194,17 @@ impl State {
         self.rows_in += page.batch.num_rows() as u64;
         self.bytes_in += page.bytes as u64;
         let lanes = match self.routing {
-            Routing::ByLane => &mut self.lanes[lane..=lane],
-            Routing::Broadcast | Routing::OnDemand => &mut self.lanes[..],
+            Routing::Single | Routing::Hash => &mut self.lanes[lane..=lane],
+            Routing::Broadcast | Routing::RoundRobin => &mut self.lanes[..],
         };
         for lane in lanes.iter_mut().filter(|lane| lane.status == Status::Open) {
-            if self.routing != Routing::OnDemand {
+            if self.routing != Routing::RoundRobin {
                 lane.push(page.hold());
                 fx.spill_wanted |= lane.spilling;
             }
             fx.wakers.append(&mut lane.wakers);
         }
-        if self.routing == Routing::OnDemand {
+        if self.routing == Routing::RoundRobin {
             self.unclaimed.push_back(page.hold());
         }
     }

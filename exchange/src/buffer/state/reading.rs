@@ -1,4 +1,7 @@
 //! The readers' side of the protocol: opening, fetching, acknowledging and leaving.
+//!
+//! Each step runs under the buffer's lock and never waits. Where it has nothing yet, it says so, and
+//! `reader` does the waiting.
 
 use std::task::Waker;
 
@@ -8,11 +11,11 @@ use crate::{Error, ErrorKind, Result};
 
 /// One reader's place in a lane.
 #[derive(Debug)]
-pub(in crate::buffer) struct Seat {
+pub(in crate::buffer) struct ReadPosition {
     pub lane: usize,
     pub mode: Mode,
     /// The next page, for readers whose pages stay in the lane.
-    cursor: u64,
+    next_page: u64,
     epoch: u64,
     took_a_page: bool,
     saw_the_end: bool,
@@ -49,10 +52,10 @@ impl State {
         Ok(())
     }
 
-    pub fn open(&mut self, index: usize, mode: Mode, fx: &mut Effects) -> Result<Seat> {
+    pub fn open(&mut self, index: usize, mode: Mode, fx: &mut Effects) -> Result<ReadPosition> {
         self.check_lane(index)?;
         self.check()?;
-        let shared = self.routing == Routing::OnDemand && mode == Mode::Plain;
+        let shared = self.routing == Routing::RoundRobin && mode == Mode::Plain;
         let lane = &mut self.lanes[index];
         let (start, resuming) = match mode {
             Mode::Acknowledging { start, .. } => (start, lane.epoch > 0),
@@ -92,10 +95,10 @@ impl State {
         }
         lane.counts.readers += 1;
         lane.active_at = fx.now;
-        Ok(Seat {
+        Ok(ReadPosition {
             lane: index,
             mode,
-            cursor: start,
+            next_page: start,
             epoch: lane.epoch,
             took_a_page: false,
             saw_the_end: false,
@@ -104,23 +107,29 @@ impl State {
         })
     }
 
-    pub fn fetch(&mut self, seat: &mut Seat, waker: &Waker, fx: &mut Effects) -> Result<Fetch> {
+    pub fn fetch(
+        &mut self,
+        position: &mut ReadPosition,
+        waker: &Waker,
+        fx: &mut Effects,
+    ) -> Result<Fetch> {
         self.check()?;
-        let acknowledging = matches!(seat.mode, Mode::Acknowledging { .. });
+        let acknowledging = matches!(position.mode, Mode::Acknowledging { .. });
         let stays = acknowledging || self.retain;
         let fair_share = self.budget.limit_bytes / self.lanes.len();
-        let lane = &mut self.lanes[seat.lane];
-        if lane.status == Status::Left || lane.epoch != seat.epoch {
-            let message = format!("partition {} was closed, or taken by another reader", seat.lane);
+        let lane = &mut self.lanes[position.lane];
+        if lane.status == Status::Left || lane.epoch != position.epoch {
+            let message =
+                format!("partition {} was closed, or taken by another reader", position.lane);
             return Err(Error::conflict(message));
         }
-        let number = if stays { seat.cursor.max(lane.first) } else { lane.first };
+        let number = if stays { position.next_page.max(lane.first) } else { lane.first };
         let fresh = number == lane.sent;
         let complete = matches!(self.phase, Phase::Sealed) && self.unclaimed.is_empty();
         if number == lane.end() && complete {
             lane.status = Status::Consumed;
             lane.starved_since = None;
-            seat.saw_the_end = true;
+            position.saw_the_end = true;
             return Ok(Fetch::End { pages: number, rows: lane.counts.rows_in });
         }
         if acknowledging && fresh && lane.unacknowledged_bytes >= lane.window_bytes.max(1) {
@@ -135,9 +144,9 @@ impl State {
                 self.lanes.iter_mut().for_each(|lane| fx.wakers.append(&mut lane.wakers));
             }
         }
-        let lane = &mut self.lanes[seat.lane];
+        let lane = &mut self.lanes[position.lane];
         let Some(entry) = lane.get(number) else {
-            return Ok(self.starve(seat, waker, fx));
+            return Ok(self.starve(position, waker, fx));
         };
         let (stored, rows, bytes) = (entry.stored.clone(), entry.rows, entry.bytes);
         if fresh {
@@ -146,13 +155,13 @@ impl State {
             lane.unacknowledged_bytes += if acknowledging { bytes } else { 0 };
         }
         lane.active_at = fx.now;
-        seat.cursor = number + 1;
-        seat.took_a_page = true;
-        seat.bytes_since_prompt += bytes;
-        let prompt = seat.bytes_since_prompt >= lane.window_bytes.min(fair_share) / 4
-            || (seat.cursor == lane.end() && !self.suspended_writers.is_empty());
+        position.next_page = number + 1;
+        position.took_a_page = true;
+        position.bytes_since_prompt += bytes;
+        let prompt = position.bytes_since_prompt >= lane.window_bytes.min(fair_share) / 4
+            || (position.next_page == lane.end() && !self.suspended_writers.is_empty());
         if prompt {
-            seat.bytes_since_prompt = 0;
+            position.bytes_since_prompt = 0;
         }
         if !stays && let Some(stored) = lane.pop() {
             self.free(stored, fx);
@@ -160,16 +169,16 @@ impl State {
         Ok(Fetch::Page { number, stored, prompt })
     }
 
-    fn starve(&mut self, seat: &Seat, waker: &Waker, fx: &Effects) -> Fetch {
-        let lane = &mut self.lanes[seat.lane];
+    fn starve(&mut self, position: &ReadPosition, waker: &Waker, fx: &Effects) -> Fetch {
+        let lane = &mut self.lanes[position.lane];
         register(&mut lane.wakers, waker);
         lane.starved_since.get_or_insert(fx.now);
         lane.spilling = self.retain;
-        if self.budget.has_half_built() && seat.swept != self.writes {
+        if self.budget.has_half_built() && position.swept != self.writes {
             return Fetch::NotYet { half_built: Some(self.writes) };
         }
         if !std::mem::replace(&mut lane.listening, true) {
-            self.listening_lanes.push(seat.lane);
+            self.listening_lanes.push(position.lane);
         }
         Fetch::NotYet { half_built: None }
     }
@@ -223,26 +232,26 @@ impl State {
     }
 
     /// A reader is gone. Returns whether that closed its lane or failed the buffer.
-    pub fn leave(&mut self, seat: &Seat, fx: &mut Effects) -> bool {
-        let lane = &mut self.lanes[seat.lane];
+    pub fn leave(&mut self, position: &ReadPosition, fx: &mut Effects) -> bool {
+        let lane = &mut self.lanes[position.lane];
         lane.counts.readers -= 1;
         lane.active_at = fx.now;
         if lane.counts.readers == 0 {
             lane.starved_since = None;
             lane.wakers.clear();
         }
-        match seat.mode {
-            _ if seat.saw_the_end || self.retain => false,
+        match position.mode {
+            _ if position.saw_the_end || self.retain => false,
             // A broken connection looks the same. The client resumes, or closes the lane itself.
             Mode::Acknowledging { .. } => false,
-            Mode::Plain if !seat.took_a_page => false,
-            Mode::Plain if self.routing == Routing::OnDemand => {
+            Mode::Plain if !position.took_a_page => false,
+            Mode::Plain if self.routing == Routing::RoundRobin => {
                 let message = "a reader of this shared exchange left before the end, and the rows \
                                that had been sent to it may be lost";
                 self.fail(Error::failed(message), fx);
                 true
             }
-            Mode::Plain | Mode::Owned => self.close(seat.lane, fx).is_ok(),
+            Mode::Plain | Mode::Owned => self.close(position.lane, fx).is_ok(),
         }
     }
 

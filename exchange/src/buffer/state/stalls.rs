@@ -1,4 +1,6 @@
 //! The disk's side of the protocol: which lanes are stalled, and which of their pages to write.
+//!
+//! It only decides, under the buffer's lock. `spill` does the writing.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

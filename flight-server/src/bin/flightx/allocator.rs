@@ -1,4 +1,6 @@
 //! The allocator, and giving its free memory back to the system.
+//!
+//! It is mimalloc. A thread watches the process's CPU time, and has it collect once the process is idle.
 
 use std::thread;
 use std::time::Duration;

@@ -1,4 +1,6 @@
 //! The ways in which a command ends early, with the message and the exit code of each.
+//!
+//! A command returns one of these to `main`, which prints it and exits. The shell prints it and goes on.
 
 use std::io::{self, IsTerminal};
 

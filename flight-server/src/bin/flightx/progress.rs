@@ -54,12 +54,12 @@ pub(crate) struct Progress {
 }
 
 /// While this lives, nothing is drawn.
-pub(crate) struct Aside<'a> {
+pub(crate) struct Hidden<'a> {
     progress: &'a Progress,
     stays_hidden: bool,
 }
 
-impl Drop for Aside<'_> {
+impl Drop for Hidden<'_> {
     fn drop(&mut self) {
         self.progress.is_hidden.set(self.stays_hidden);
         self.progress.last_result.set(Some(Instant::now()));
@@ -83,14 +83,14 @@ impl Progress {
 
     /// Clears the screen for results, unless they go to a file. The far end of a pipe may print at
     /// any time, or be a pager, so after a write to one the picture does not come back.
-    pub(crate) fn step_aside(&self, ends_line: bool) -> Option<Aside<'_>> {
+    pub(crate) fn hide(&self, ends_line: bool) -> Option<Hidden<'_>> {
         let on_terminal = io::stdout().is_terminal();
         if !on_terminal && !stdout_is_pipe() {
             return None;
         }
         self.draw(&[]);
         self.is_hidden.set(true);
-        Some(Aside { progress: self, stays_hidden: !(on_terminal && ends_line) })
+        Some(Hidden { progress: self, stays_hidden: !(on_terminal && ends_line) })
     }
 
     /// Keeps the picture up to date until it is dropped.

@@ -217,7 +217,7 @@ impl Session {
         let write = async |bytes: &mut Vec<u8>| match bytes.last() {
             None => Ok(()),
             Some(&last) => {
-                let _aside = progress.step_aside(last == b'\n');
+                let _hidden = progress.hide(last == b'\n');
                 output::write(std::mem::take(bytes)).await
             }
         };

@@ -1,4 +1,6 @@
 //! `flightx sql`: runs its inputs in order in one session, or else opens the shell.
+//!
+//! An input is an argument, a file or standard input. Each is cut into statements, which go to the session.
 
 use std::io::{self, IsTerminal, Read};
 

@@ -1,4 +1,6 @@
 //! Text for people: safe to send to a terminal, measured in columns, with readable numbers.
+//!
+//! Whatever shows a user's data on a terminal escapes it here first, so that data cannot move the cursor.
 
 use std::borrow::Cow;
 use std::fmt::Write;

@@ -1,4 +1,7 @@
 //! Named exchanges: output buffers on the coordinator that any Flight client may read or feed.
+//!
+//! This file keeps them by name, and drops those that nobody uses. `statements` creates them, and
+//! `front/named.rs` serves Flight's calls on them.
 
 mod named;
 
@@ -6,11 +9,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use flightx_sql::ExchangeSpec;
 use parking_lot::Mutex;
 
 pub(crate) use self::named::Named;
+use self::named::unknown;
 use crate::node::Resources;
-use crate::statement::ExchangeSpec;
 use crate::{Error, Result};
 
 const MAX_EXCHANGES: usize = 1000;
@@ -27,7 +31,8 @@ impl Exchanges {
     }
 
     pub fn create(&self, spec: ExchangeSpec, schema: Option<SchemaRef>) -> Result<Arc<Named>> {
-        let (key, mut all) = (spec.name.to_lowercase(), self.named.lock());
+        let key = spec.name.to_lowercase();
+        let mut all = self.named.lock();
         if all.contains_key(&key) {
             return Err(Error::conflict(format!("the exchange '{}' already exists", spec.name)));
         } else if all.len() >= MAX_EXCHANGES {
@@ -79,8 +84,4 @@ impl Exchanges {
         let buffers = self.all().into_iter().filter_map(|named| named.buffer());
         buffers.flat_map(|buffer| buffer.stats().lanes).any(|lane| lane.readers > 0)
     }
-}
-
-fn unknown(name: &str) -> Error {
-    Error::not_found(format!("there is no exchange '{name}'"))
 }

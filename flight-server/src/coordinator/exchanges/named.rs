@@ -1,23 +1,24 @@
 //! One named exchange: its buffer, what feeds it, and what it tells about itself.
+//!
+//! It is fed by a query or by uploads. With a query it has its buffer from the start. With uploads the
+//! first one brings the schema, so readers may have to wait for there to be a buffer at all.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
-use flightx_exchange::internal::plain_schema;
-use flightx_exchange::{
-    Distribution, ErrorKind, ExchangeService, LaneState, LaneStats, OutputBuffer, Writer,
-};
+use flightx_exchange::internal::{Routing, plain_schema};
+use flightx_exchange::{ErrorKind, ExchangeService, LaneState, LaneStats, OutputBuffer, Writer};
+use flightx_sql::ExchangeSpec;
+use flightx_tables::names::resolve_name;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::unknown;
-use crate::coordinator::queries::Query;
+use crate::coordinator::history::Query;
 use crate::node::Resources;
-use crate::statement::{ExchangeSpec, Spread};
-use crate::{Error, Result, tables};
+use crate::{Error, Result};
 
 pub(crate) struct Named {
     pub spec: ExchangeSpec,
@@ -90,19 +91,12 @@ impl Named {
     }
 
     fn build(&self, schema: SchemaRef) -> Result<OutputBuffer> {
-        let ExchangeSpec { name, spread, partitions: lanes, .. } = self.spec.clone();
-        let distribution = match spread {
-            Spread::Single => Distribution::Single,
-            Spread::Broadcast => Distribution::Broadcast { lanes },
-            Spread::Shared => Distribution::RoundRobin { lanes },
-            Spread::Hash(keys) => {
-                let columns: Vec<_> = schema.fields().iter().map(|f| f.name().as_str()).collect();
-                let index = |key: &String| {
-                    Ok(schema.index_of(tables::resolve_name("key column", key, &columns)?)?)
-                };
-                Distribution::Hash { keys: keys.iter().map(index).collect::<Result<_>>()?, lanes }
-            }
-        };
+        let ExchangeSpec { name, routing, keys, partitions, .. } = &self.spec;
+        let columns: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
+        let index =
+            |key: &String| Ok(schema.index_of(resolve_name("key column", key, &columns)?)?);
+        let keys = keys.iter().map(index).collect::<Result<_>>()?;
+        let distribution = routing.distribution(keys, *partitions);
         let Resources { spill, exchange_memory, memory_limit, io, .. } = &*self.resources;
         let builder = OutputBuffer::builder(schema, distribution)
             .limit_bytes(self.spec.buffer_size)
@@ -129,7 +123,8 @@ impl Named {
 
     /// Accepts an upload of rows of `schema`. A refusal leaves the exchange as it was.
     pub fn upload(&self, schema: &Schema) -> Result<(OutputBuffer, Writer)> {
-        let (ExchangeSpec { name, producers, .. }, mut uploads) = (&self.spec, self.uploads.lock());
+        let ExchangeSpec { name, producers, .. } = &self.spec;
+        let mut uploads = self.uploads.lock();
         if self.has_query {
             return Err(Error::conflict(format!(
                 "the exchange '{name}' is fed by its query, and takes no uploads"
@@ -137,9 +132,11 @@ impl Named {
         }
         let known = self.buffer.borrow().clone();
         let buffer = known.unwrap_or_else(|| self.build(for_all_uploads(schema)))?;
-        let (expected, offered) = (plain_schema(buffer.schema()), plain_schema(schema));
+        let expected = plain_schema(buffer.schema());
+        let offered = plain_schema(schema);
         if !are_alike(expected.fields(), offered.fields()) {
-            let (expected, offered) = (columns(&expected), columns(&offered));
+            let expected = columns(&expected);
+            let offered = columns(&offered);
             let message = format!(
                 "the upload has the schema ({offered}), but the exchange '{name}' has ({expected})"
             );
@@ -204,25 +201,27 @@ impl Named {
                 "error": error,
             })
         };
-        let (distribution, keys) = match &self.spec.spread {
-            Spread::Single => ("SINGLE", &[][..]),
-            Spread::Hash(keys) => ("HASH", &keys[..]),
-            Spread::Broadcast => ("BROADCAST", &[][..]),
-            Spread::Shared => ("SHARED", &[][..]),
+        let distribution = match self.spec.routing {
+            Routing::RoundRobin => "SHARED".to_owned(),
+            other => other.to_string(),
         };
         let lanes = stats.as_ref().map_or(&waiting, |stats| &stats.lanes);
         json!({
             "name": self.spec.name,
             "distribution": distribution,
-            "keys": keys,
+            "keys": self.spec.keys,
             "retain": self.spec.retain,
-            "query_id": self.query.get().map(|query| &query.id),
+            "query_id": self.query.get().map(|query| query.id.to_string()),
             "buffer_limit_bytes": self.spec.buffer_size,
             "buffered_bytes": stats.as_ref().map_or(0, |stats| stats.buffered_bytes),
             "error": error,
             "partitions": lanes.iter().enumerate().map(partition).collect::<Vec<_>>(),
         })
     }
+}
+
+pub(super) fn unknown(name: &str) -> Error {
+    Error::not_found(format!("there is no exchange '{name}'"))
 }
 
 /// The first upload's schema, with room for later ones: they may have NULLs, or dictionaries that

@@ -1,11 +1,13 @@
 //! Values of any Arrow type as text, with NULL kept apart from every string.
+//!
+//! The text is that of Arrow's formatter. The formats for people and the delimited ones share it.
 
 use arrow::array::{Array, RecordBatch};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use crate::failure::Outcome;
 use crate::text;
 
 /// The word appears only inside lists, maps and structs.
@@ -17,21 +19,25 @@ pub(super) struct Cells<'a> {
 }
 
 impl<'a> Cells<'a> {
-    pub(super) fn new(array: &'a dyn Array) -> Outcome<Self> {
+    pub(super) fn new(array: &'a dyn Array) -> Result<Self, ArrowError> {
         Ok(Self {
             formatter: ArrayFormatter::try_new(array, &EXACT)?,
             nulls: array.logical_nulls(),
         })
     }
 
-    pub(super) fn of(batch: &'a RecordBatch) -> Outcome<Vec<Self>> {
+    pub(super) fn of(batch: &'a RecordBatch) -> Result<Vec<Self>, ArrowError> {
         let columns = batch.columns().iter();
         columns.map(|array| Self::new(array.as_ref())).collect()
     }
 
     /// The value's text, in `scratch`, or `None` for NULL. Fails on a value that has no text, such
     /// as a date beyond the calendar.
-    pub(super) fn get<'s>(&self, row: usize, scratch: &'s mut String) -> Outcome<Option<&'s str>> {
+    pub(super) fn get<'s>(
+        &self,
+        row: usize,
+        scratch: &'s mut String,
+    ) -> Result<Option<&'s str>, ArrowError> {
         if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
             return Ok(None);
         }

@@ -1,4 +1,6 @@
 //! Shares the width of a terminal among the columns of a table.
+//!
+//! The widest columns of text give way first. Numbers never do, and columns that still do not fit are left out.
 
 /// Text is not squeezed below this, since less would be unreadable.
 const NARROWEST: usize = 12;

@@ -1,4 +1,6 @@
 //! The formats for people that need no column widths: `vertical`, `markdown`, and a plan's bare text.
+//!
+//! So each row is written as soon as it comes.
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;

@@ -6,6 +6,7 @@ mod cells;
 mod csv;
 mod ipc;
 mod json;
+mod json_values;
 mod layout;
 mod lists;
 mod table;
@@ -97,8 +98,8 @@ impl Format {
             Self::Markdown => Box::new(lists::Markdown::new(schema, to)),
             Self::Csv => Box::new(csv::Csv::exact(schema, to)),
             Self::ExcelCsv => Box::new(csv::Csv::for_excel(schema, to)),
-            Self::Json => Box::new(json::Json::array(schema, to)),
-            Self::Ndjson => Box::new(json::Json::lines(schema, to)),
+            Self::Json => Box::new(json::Json::array(to)),
+            Self::Ndjson => Box::new(json::Json::lines(to)),
             Self::Arrow => Box::new(ipc::Ipc::new(schema)?),
         })
     }

@@ -1,3 +1,5 @@
+//! Each output format, on awkward values and widths.
+
 use std::sync::Arc;
 
 use arrow::array::*;

@@ -2,49 +2,52 @@
 //! It reads UTF-8, and UTF-16 with a byte order mark. It guesses no other encoding, because a wrong
 //! guess would change the strings in a query without a word.
 
-const LONGEST_CHARACTER_BYTES: usize = 4;
+use encoding_rs::{DecoderResult, UTF_8};
 
-#[derive(Clone, Copy)]
-enum Encoding {
-    Utf8,
-    Utf16(fn([u8; 2]) -> u16),
+/// How far back from where the decoder stops a malformed sequence can begin.
+const LOOK_BACK_BYTES: usize = 6;
+
+pub(super) struct Decoder {
+    decoder: encoding_rs::Decoder,
+    /// The last bytes that it has taken, for the message about a malformed character.
+    recent: Vec<u8>,
+    after_return: bool,
 }
 
-#[derive(Default)]
-pub(super) struct Decoder {
-    encoding: Option<Encoding>,
-    /// The start of a character whose end has not arrived.
-    pending: Vec<u8>,
-    after_return: bool,
+impl Default for Decoder {
+    fn default() -> Self {
+        // It switches to UTF-16 by itself if it meets that byte order mark.
+        Self { decoder: UTF_8.new_decoder(), recent: Vec::new(), after_return: false }
+    }
 }
 
 impl Decoder {
     /// Appends to `text`; no bytes mean the end. After an error, `text` ends where the fault is.
     pub(super) fn decode(&mut self, bytes: &[u8], text: &mut String) -> Result<(), String> {
-        let at_end = bytes.is_empty();
-        self.pending.extend_from_slice(bytes);
-        if self.encoding.is_none() && self.pending.len() < 2 && !at_end {
-            return Ok(());
+        let too_long = || "the script is too long".to_owned();
+        let room = self.decoder.max_utf8_buffer_length_without_replacement(bytes.len());
+        let mut decoded = String::with_capacity(room.ok_or_else(too_long)?);
+        let (outcome, taken) = self.decoder.decode_to_string_without_replacement(
+            bytes,
+            &mut decoded,
+            bytes.is_empty(),
+        );
+        self.append(&decoded, text)?;
+        self.recent.extend(&bytes[taken.saturating_sub(LOOK_BACK_BYTES)..taken]);
+        self.recent.drain(..self.recent.len().saturating_sub(LOOK_BACK_BYTES));
+        match outcome {
+            DecoderResult::InputEmpty => Ok(()),
+            DecoderResult::OutputFull => Err(too_long()),
+            DecoderResult::Malformed(length, after) => {
+                let first = self.recent.iter().nth_back(usize::from(length + after) - 1);
+                let byte = first.copied().unwrap_or_default();
+                let name = if self.decoder.encoding() == UTF_8 { "UTF-8" } else { "UTF-16" };
+                Err(format!("byte 0x{byte:02X} is not valid {name}; save the script as UTF-8"))
+            }
         }
-        let encoding = *self.encoding.get_or_insert(match self.pending[..] {
-            [0xff, 0xfe, ..] => Encoding::Utf16(u16::from_le_bytes),
-            [0xfe, 0xff, ..] => Encoding::Utf16(u16::from_be_bytes),
-            _ => Encoding::Utf8,
-        });
-        let (decoded, used_bytes, name) = match encoding {
-            Encoding::Utf8 => {
-                let chunk = self.pending.utf8_chunks().next();
-                let valid = chunk.map_or("", |chunk| chunk.valid());
-                (valid.to_owned(), valid.len(), "UTF-8")
-            }
-            Encoding::Utf16(unit) => {
-                let units = self.pending.as_chunks().0.iter().copied().map(unit);
-                let valid: String = char::decode_utf16(units).map_while(Result::ok).collect();
-                let used_bytes = 2 * valid.encode_utf16().count();
-                (valid, used_bytes, "UTF-16")
-            }
-        };
-        self.pending.drain(..used_bytes);
+    }
+
+    fn append(&mut self, decoded: &str, text: &mut String) -> Result<(), String> {
         for c in decoded.chars() {
             match c {
                 '\0' => return Err("a NUL byte: this is not text, or is UTF-16 without a byte order mark, or UTF-32; save the script as UTF-8".into()),
@@ -55,12 +58,7 @@ impl Decoder {
             }
             self.after_return = c == '\r';
         }
-        match self.pending.first() {
-            Some(byte) if at_end || self.pending.len() >= LONGEST_CHARACTER_BYTES => {
-                Err(format!("byte 0x{byte:02X} is not valid {name}; save the script as UTF-8"))
-            }
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }
 
@@ -69,7 +67,8 @@ mod tests {
     use super::*;
 
     fn decode(bytes: &[u8], piece_bytes: usize) -> Result<String, String> {
-        let (mut decoder, mut text) = (Decoder::default(), String::new());
+        let mut decoder = Decoder::default();
+        let mut text = String::new();
         for piece in bytes.chunks(piece_bytes).chain([&[][..]]) {
             decoder.decode(piece, &mut text)?;
         }
@@ -95,6 +94,7 @@ mod tests {
         assert!(refusal(b"SELECT 1 -- \xc3").contains("0xC3"));
         assert!(refusal(b"\xff\xfeS\0E").contains("not valid UTF-16"));
         assert!(refusal(b"\xff\xfe\x00\xd8A\0B\0").contains("not valid UTF-16"));
+        assert!(decode(b"SELECT 'caf\xe9' AS x", 1).unwrap_err().contains("0xE9"));
         assert!(refusal(b"S\0E\0").contains("byte order mark"));
     }
 }

@@ -1,4 +1,6 @@
 //! The interactive shell: it reads input, hands it to the session, and outlives errors and Ctrl-C.
+//!
+//! A terminal that can take it gets a line editor. Any other is read line by line.
 
 mod complete;
 mod editor;

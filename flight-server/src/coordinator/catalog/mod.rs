@@ -1,0 +1,62 @@
+//! What SQL can name: the server's tables and views, and the paths that a caller may use.
+//!
+//! The tables themselves are in DataFusion's catalog, which every [`Session`] shares. This adds what
+//! DataFusion does not keep: the rights to paths, and the memory of tables made by CREATE TABLE AS.
+
+mod session;
+mod startup;
+
+use std::sync::{Arc, Weak};
+
+use datafusion::catalog::TableProvider;
+use datafusion::execution::SessionState;
+use flightx_tables::Access;
+use parking_lot::Mutex;
+
+pub(crate) use self::session::Session;
+use self::startup::PathRights;
+pub(crate) use self::startup::{StartingTables, TableSource};
+use crate::Result;
+
+pub(crate) struct Catalog {
+    defaults: SessionState,
+    rights: PathRights,
+    memory_tables: Mutex<Vec<MemoryTable>>,
+}
+
+/// A table in the coordinator's memory, and what counts it against the limit until it is gone.
+struct MemoryTable {
+    table: Weak<dyn TableProvider>,
+    _reservation: Arc<dyn Send + Sync>,
+}
+
+impl Catalog {
+    /// Every session starts from `defaults`.
+    pub async fn open(defaults: SessionState, tables: StartingTables) -> Result<Self> {
+        let rights = tables.open(&defaults).await?;
+        Ok(Self { defaults, rights, memory_tables: Mutex::default() })
+    }
+
+    pub fn new_session(&self) -> Arc<Session> {
+        Arc::new(Session::new(&self.defaults))
+    }
+
+    /// The owner is the server's own process.
+    pub fn access(&self, is_owner: bool) -> Access {
+        if is_owner { self.rights.owner.clone() } else { self.rights.clients.clone() }
+    }
+
+    /// Keeps `reservation` for as long as the catalog, a view or a query holds `table`.
+    pub fn keep_while_used(
+        &self,
+        table: &Arc<dyn TableProvider>,
+        reservation: Arc<dyn Send + Sync>,
+    ) {
+        let table = Arc::downgrade(table);
+        self.memory_tables.lock().push(MemoryTable { table, _reservation: reservation });
+    }
+
+    pub fn forget_dropped_tables(&self) {
+        self.memory_tables.lock().retain(|kept| kept.table.strong_count() > 0);
+    }
+}

@@ -1,0 +1,98 @@
+//! A SQL session: its settings and its PREPAREd statements. Tables and views belong to the server.
+//!
+//! `front/sessions.rs` decides which session a call belongs to. The settings that it has changed go
+//! with each of its queries to the workers.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use datafusion::common::config::ConfigEntry;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlan, Statement};
+use datafusion::prelude::SessionContext;
+use flightx_planner::plan::Settings;
+use parking_lot::Mutex;
+
+use crate::{Error, Result};
+
+pub(crate) struct Session {
+    pub context: SessionContext,
+    defaults: SessionState,
+    /// The settings that differ from those that every node starts with.
+    changed_settings: Mutex<Vec<(String, String)>>,
+    is_changed: AtomicBool,
+}
+
+impl Session {
+    pub(super) fn new(defaults: &SessionState) -> Self {
+        Self {
+            context: SessionContext::new_with_state(defaults.clone()),
+            defaults: defaults.clone(),
+            changed_settings: Mutex::default(),
+            is_changed: AtomicBool::new(false),
+        }
+    }
+
+    pub fn reset(&self) {
+        *self.context.state_ref().write() = self.defaults.clone();
+        self.changed_settings.lock().clear();
+        self.is_changed.store(false, Relaxed);
+    }
+
+    /// Whether it holds anything that a new session would not.
+    pub fn is_changed(&self) -> bool {
+        self.is_changed.load(Relaxed)
+    }
+
+    pub fn changed_settings(&self) -> Vec<(String, String)> {
+        self.changed_settings.lock().clone()
+    }
+
+    pub fn settings(&self) -> Vec<ConfigEntry> {
+        self.context.copied_config().options().entries()
+    }
+
+    /// Carries out SET, RESET, PREPARE or DEALLOCATE.
+    pub async fn change(&self, statement: Statement) -> Result<()> {
+        let defaults = self.defaults.config_options().entries();
+        let statement = match statement {
+            Statement::SetVariable(set) if set.variable.starts_with("datafusion.runtime.") => {
+                return Err(Error::invalid(format!(
+                    "setting {} is not allowed; use --memory-limit, --spill-dir and --spill-limit",
+                    set.variable
+                )));
+            }
+            // DataFusion resets only its own settings.
+            Statement::ResetVariable(reset) if reset.variable.starts_with("flightx.") => {
+                let default = defaults.iter().find(|entry| entry.key == reset.variable);
+                let value = default.and_then(|entry| entry.value.clone()).unwrap_or_default();
+                let variable = reset.variable;
+                Statement::SetVariable(datafusion::logical_expr::SetVariable { variable, value })
+            }
+            other => other,
+        };
+        let setting = match &statement {
+            Statement::SetVariable(set) => Some(set.variable.clone()),
+            _ => None,
+        };
+        if let Statement::SetVariable(set) = &statement
+            && set.variable.starts_with("flightx.")
+        {
+            Settings::check(&set.variable, &set.value)?;
+        }
+        let done = self.context.execute_logical_plan(LogicalPlan::Statement(statement)).await;
+        // Some of DataFusion's refusals do not say which setting they are about.
+        done.map_err(Error::from).map_err(|error| match setting {
+            Some(name) if !error.to_string().contains(&name) => {
+                Error::invalid(format!("cannot set {name}: {error}"))
+            }
+            _ => error,
+        })?;
+        let changed = self.settings().into_iter().filter(|entry| {
+            !defaults.iter().any(|old| old.key == entry.key && old.value == entry.value)
+        });
+        *self.changed_settings.lock() =
+            changed.filter_map(|entry| Some((entry.key, entry.value?))).collect();
+        self.is_changed.store(true, Relaxed);
+        Ok(())
+    }
+}

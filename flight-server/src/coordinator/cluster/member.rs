@@ -1,0 +1,155 @@
+//! One worker as the coordinator sees it, and the task that talks to it.
+//!
+//! A worker keeps its membership across broken connections: each new one is handed to the same task,
+//! which takes up the control stream where it stopped. It is lost when it falls silent, or when no
+//! new connection comes soon enough.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::Error;
+use crate::protocol::{
+    self, Address, Ending, FromWorker, Hello, Link, NO_BODY, NodeId, NodeStatus, ToWorker, Welcome,
+    Wire,
+};
+
+/// A worker that has said nothing for this long is frozen, or cut off.
+const PATIENCE: Duration = Duration::from_secs(7);
+/// A worker whose connection was only cut is back well within this.
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// What becomes of a worker, in order. `Joined` comes first, and `Lost` once.
+pub(crate) enum MemberEvent {
+    Joined,
+    Said(FromWorker, Bytes),
+    Disconnected,
+    Reconnected,
+    Lost(Error),
+}
+
+pub(super) type Listener = Box<dyn Fn(&Arc<Member>, MemberEvent) + Send + Sync>;
+
+pub(crate) struct Member {
+    pub id: NodeId,
+    pub address: Address,
+    pub cores: usize,
+    pub link: Link,
+    /// What the worker calls this membership when it connects again.
+    pub(super) secret: String,
+    pub(super) reconnections: mpsc::UnboundedSender<Reconnection>,
+    pub(super) is_lost: CancellationToken,
+    status: Mutex<NodeStatus>,
+    is_draining: AtomicBool,
+    is_dismissed: AtomicBool,
+}
+
+pub(super) struct Reconnection {
+    pub wire: Wire,
+    /// The messages that the worker has had.
+    pub received: u64,
+}
+
+impl Member {
+    pub(super) fn new(
+        id: NodeId,
+        address: Address,
+        hello: Hello,
+        reconnections: mpsc::UnboundedSender<Reconnection>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            id,
+            address,
+            cores: hello.cores.clamp(1, 1024),
+            link: Link::default(),
+            secret: hello.id,
+            reconnections,
+            is_lost: CancellationToken::new(),
+            status: Mutex::new(hello.status),
+            is_draining: AtomicBool::new(false),
+            is_dismissed: AtomicBool::new(false),
+        })
+    }
+
+    pub fn url(&self) -> &str {
+        self.address.url.as_deref().unwrap_or_default()
+    }
+
+    /// How errors name it.
+    pub fn title(&self) -> String {
+        format!("{} ({})", self.id, self.url())
+    }
+
+    /// As of its last heartbeat.
+    pub fn status(&self) -> NodeStatus {
+        self.status.lock().clone()
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.is_draining.load(Relaxed)
+    }
+
+    /// Tells a draining worker that it may exit.
+    pub fn dismiss(&self) {
+        self.is_dismissed.store(true, Relaxed);
+        self.link.send(&ToWorker::Dismissed, NO_BODY);
+    }
+
+    pub(super) fn is_dismissed(&self) -> bool {
+        self.is_dismissed.load(Relaxed)
+    }
+
+    /// Talks to the worker over one connection after another. Returns why there was no next.
+    pub(super) async fn converse(
+        self: &Arc<Self>,
+        first: Wire,
+        mut reconnections: mpsc::UnboundedReceiver<Reconnection>,
+        listener: &Listener,
+    ) -> String {
+        let mut connection = Reconnection { wire: first, received: 0 };
+        loop {
+            let Reconnection { wire, received } = connection;
+            let welcome = Welcome { name: self.id.to_string(), received: self.link.received() };
+            let _ = wire.outgoing.try_send(protocol::encode(&welcome, NO_BODY));
+            let hear = |message, body| {
+                self.note(&message);
+                listener(self, MemberEvent::Said(message, body));
+            };
+            let next = tokio::select! {
+                next = reconnections.recv() => next,
+                ending = self.link.converse(wire, received, PATIENCE, || ToWorker::Heartbeat, hear) => {
+                    match ending {
+                        Ending::Silent => return format!("it has been silent for {PATIENCE:?}"),
+                        Ending::Garbled(error) => return error.to_string(),
+                        Ending::Broken => listener(self, MemberEvent::Disconnected),
+                    }
+                    timeout(RECONNECT_TIMEOUT, reconnections.recv()).await.ok().flatten()
+                }
+            };
+            let Some(next) = next else { return "its connection closed".to_owned() };
+            connection = next;
+            listener(self, MemberEvent::Reconnected);
+        }
+    }
+
+    fn note(&self, message: &FromWorker) {
+        match message {
+            FromWorker::Heartbeat { status, .. } | FromWorker::Released { status, .. } => {
+                self.status.lock().clone_from(status);
+            }
+            FromWorker::Draining => {
+                tracing::info!("{} is draining", self.title());
+                self.is_draining.store(true, Relaxed);
+            }
+            FromWorker::Prepared { .. }
+            | FromWorker::SplitsWanted { .. }
+            | FromWorker::FilterPart { .. } => {}
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Which workers are alive.
+//!
+//! `front` brings each worker's connection to [`Cluster::welcome`], which admits it as a [`Member`].
+//! The cluster knows nothing of queries: it tells one listener, the scheduler, when a worker joins,
+//! speaks or is lost.
+
+mod member;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use self::member::{Listener, Reconnection};
+pub(crate) use self::member::{Member, MemberEvent};
+use crate::node::listener;
+use crate::protocol::{self, Address, Hello, NodeId, Wire};
+use crate::security::{Tls, Token, Trust};
+use crate::{Error, Result};
+
+pub(crate) struct Cluster {
+    tls: Tls,
+    /// A worker that knows it is inside this process.
+    owner_token: Token,
+    listener: Listener,
+    /// In the order they joined.
+    members: Mutex<Vec<Arc<Member>>>,
+    joined: AtomicUsize,
+}
+
+impl Cluster {
+    pub(super) fn new(tls: Tls, owner_token: Token, listener: Listener) -> Self {
+        Self { tls, owner_token, listener, members: Mutex::default(), joined: AtomicUsize::new(0) }
+    }
+
+    pub fn all(&self) -> Vec<Arc<Member>> {
+        self.members.lock().clone()
+    }
+
+    /// Takes a worker's connection, which came from `host`.
+    pub fn welcome(self: &Arc<Self>, hello: Hello, host: &str, wire: Wire) -> Result<()> {
+        check_build(&hello, host)?;
+        if let Some(received) = hello.received {
+            let member = self.all().into_iter().find(|member| member.secret == hello.id);
+            let taken =
+                member.and_then(|it| it.reconnections.send(Reconnection { wire, received }).ok());
+            return taken
+                .ok_or_else(|| Error::not_found("the coordinator no longer knows this worker"));
+        }
+        let address = self.address_of(&hello, host)?;
+        // A worker that was restarted on its port must not be listed, or used, twice.
+        for old in self.all().iter().filter(|old| old.address == address) {
+            self.lose(old, "it was restarted");
+        }
+        let id = NodeId(self.joined.fetch_add(1, Relaxed) + 1);
+        let (reconnections, later_connections) = mpsc::unbounded_channel();
+        let member = Member::new(id, address, hello, reconnections);
+        (self.listener)(&member, MemberEvent::Joined);
+        self.members.lock().push(Arc::clone(&member));
+        if !member.address.embedded {
+            tracing::info!("{} joined", member.title());
+        }
+        let cluster = Arc::clone(self);
+        tokio::spawn(async move {
+            let talking = member.converse(wire, later_connections, &cluster.listener);
+            if let Some(why) = member.is_lost.run_until_cancelled(talking).await {
+                cluster.lose(&member, &why);
+            }
+        });
+        Ok(())
+    }
+
+    fn address_of(&self, hello: &Hello, host: &str) -> Result<Address> {
+        let embedded = hello.owner.as_ref().is_some_and(|token| self.owner_token.matches(token));
+        let url = if embedded { hello.url.clone() } else { listener::specified(&hello.url, host) };
+        if self.tls.is_on() && !url.starts_with("grpc+tls://") {
+            return Err(Error::invalid(format!(
+                "this cluster uses TLS, and {url} does not; give the worker --tls-cert and --tls-key"
+            )));
+        }
+        self.tls.endpoint(&url, if embedded { Trust::OwnCertificate } else { Trust::Authority })?;
+        Ok(Address { url: Some(url), embedded })
+    }
+
+    /// Ends every control stream, which would otherwise keep its connection open for ever.
+    pub fn dismiss_all(&self) {
+        self.all().iter().for_each(|member| self.remove(member, Error::stopping()));
+    }
+
+    fn lose(&self, member: &Arc<Member>, why: &str) {
+        let error = Error::unavailable(format!("{} was lost: {why}", member.title()));
+        if member.is_dismissed() {
+            tracing::info!("{} left", member.title());
+        } else if !member.address.embedded {
+            tracing::warn!("{error}");
+        }
+        self.remove(member, error);
+    }
+
+    fn remove(&self, member: &Arc<Member>, error: Error) {
+        let was_listed = self.members.lock().extract_if(.., |it| it.id == member.id).count() > 0;
+        if was_listed {
+            member.is_lost.cancel();
+            (self.listener)(member, MemberEvent::Lost(error));
+        }
+    }
+}
+
+fn check_build(hello: &Hello, host: &str) -> Result<()> {
+    let own = protocol::build();
+    if hello.version == own {
+        return Ok(());
+    }
+    let version: String = hello.version.chars().take(200).collect();
+    let message = format!("the worker is flightx {version}, but the coordinator is flightx {own}");
+    tracing::warn!("refused a worker at {host}: {}", message.escape_debug());
+    Err(Error::conflict(message))
+}

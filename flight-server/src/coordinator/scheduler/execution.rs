@@ -1,0 +1,349 @@
+//! Carries out the scheduler's orders for one query, in turn, and reports what comes of them.
+//!
+//! It decides nothing. It holds what the state machine must not: the plan, the coordinator's own
+//! tasks, and the sink. An order for a worker becomes a message on that worker's control stream, and
+//! the same order for the coordinator becomes a call on its node.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use flightx_exchange::OutputBuffer;
+use flightx_planner::explain::Report;
+use flightx_planner::fragment::{ClusterSize, SendCheck};
+use flightx_planner::plan::DistributedPlan;
+use flightx_runtime::KeyFilter;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use prost::Message;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
+
+use super::dispatcher::Dispatcher;
+use super::job::{EarlyPlan, Job, Planned};
+use super::launch::{self, Launch};
+use super::machine::{Admission, Order, Policy, QueryEvent, SplitGrant, TaskOrder};
+use super::sink::{Delivery, Sink, resolve_subquery};
+use crate::coordinator::history::Query;
+use crate::node::PhaseTasks;
+use crate::protocol::{HEARTBEAT, NO_BODY, NodeId, PhaseId, PhaseSpec, TaskId, ToWorker};
+use crate::{Error, Result};
+
+/// How long the last statistics of the coordinator's own tasks are waited for.
+const OWN_RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Dropping it before its end cancels the query on every node.
+pub(crate) struct Execution {
+    dispatcher: Arc<Dispatcher>,
+    query: Arc<Query>,
+    job: Arc<Job>,
+    sink: Sink,
+    inbox: mpsc::UnboundedReceiver<Order>,
+    /// An order that [`Self::wait_until_planned`] has taken from the inbox, and left undone.
+    held_back: Option<Order>,
+    early_plan: Option<EarlyPlan>,
+    /// Of the current attempt.
+    plan: Option<Arc<DistributedPlan>>,
+    /// Until the attempt begins, and the history takes it.
+    report: Option<Report>,
+    /// Of the current phase.
+    own: Option<OwnPart>,
+    /// The end of the root and of its sink, each as the event that it will be.
+    awaited: FuturesUnordered<BoxFuture<'static, QueryEvent>>,
+    heartbeat: Interval,
+    has_reported_abort: bool,
+}
+
+/// The coordinator's part of a phase.
+struct OwnPart {
+    tasks: Arc<PhaseTasks>,
+    has_workers: bool,
+}
+
+impl Execution {
+    /// Hands a query to the scheduler. Nothing happens to it until the execution is driven.
+    pub async fn submit(
+        dispatcher: &Arc<Dispatcher>,
+        query: &Arc<Query>,
+        job: Arc<Job>,
+        early_plan: Option<EarlyPlan>,
+        policy: Policy,
+    ) -> Result<Self> {
+        // The last query of this client may still hold a slot and memory.
+        let settled = async {
+            match policy.queues {
+                true if dispatcher.admission(Admission::is_full) => {
+                    dispatcher.history.all_settled().await;
+                }
+                true => dispatcher.history.settled().await,
+                false => {}
+            }
+            Ok(())
+        };
+        query.unless_aborted(settled).await?;
+        let mut heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
+        heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Ok(Self {
+            inbox: dispatcher.submit(query, policy),
+            dispatcher: Arc::clone(dispatcher),
+            query: Arc::clone(query),
+            job,
+            sink: Sink::Nowhere,
+            held_back: None,
+            early_plan,
+            plan: None,
+            report: None,
+            own: None,
+            awaited: FuturesUnordered::new(),
+            heartbeat,
+            has_reported_abort: false,
+        })
+    }
+
+    /// Returns once the query has a plan and workers for it, before any node has heard of it.
+    pub async fn wait_until_planned(&mut self) -> Result<()> {
+        loop {
+            match self.next_order().await {
+                Order::Plan { cluster, check, .. } => self.plan(cluster, check).await,
+                Order::Finish { outcome, .. } => return outcome,
+                order => {
+                    self.held_back = Some(order);
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    /// Runs the query to its end, with its rows going to `sink`.
+    pub fn run(mut self, sink: Sink) -> BoxFuture<'static, Result<()>> {
+        self.sink = sink;
+        let running = async move {
+            loop {
+                match self.next_order().await {
+                    Order::Plan { cluster, check, .. } => self.plan(cluster, check).await,
+                    Order::Prepare { phase, retries, tasks } => {
+                        let outcome = self.prepare(phase, retries, tasks).await;
+                        let node = NodeId::COORDINATOR;
+                        self.post(QueryEvent::Prepared { phase, node, outcome });
+                    }
+                    Order::Start { phase, node: NodeId::COORDINATOR } => self.start_own(phase),
+                    Order::Start { phase, node } => {
+                        self.tell(node, &ToWorker::Start { phase }, NO_BODY)
+                    }
+                    Order::Splits { task, node, grant } => {
+                        if let Err(error) = self.send_splits(task, node, &grant) {
+                            self.post(QueryEvent::Cancelled(error));
+                        }
+                    }
+                    Order::Filter { phase, nodes, id, filter } => {
+                        self.send_filter(phase, &nodes, id, filter);
+                    }
+                    Order::Release { phase, node, outcome } => self.release(phase, node, outcome),
+                    Order::Finish { outcome, .. } => return outcome,
+                    Order::Dismiss(_) => {}
+                }
+            }
+        };
+        running.boxed()
+    }
+
+    /// Meanwhile, it tells the scheduler what happens on this side.
+    async fn next_order(&mut self) -> Order {
+        if let Some(order) = self.held_back.take() {
+            return order;
+        }
+        loop {
+            tokio::select! {
+                biased;
+                Some(order) = self.inbox.recv() => return order,
+                reason = self.query.aborted(), if !self.has_reported_abort => {
+                    self.has_reported_abort = true;
+                    self.post(QueryEvent::Cancelled(reason));
+                }
+                Some(event) = self.awaited.next() => self.post(event),
+                _ = self.heartbeat.tick() => self.look_at_own_tasks(),
+            }
+        }
+    }
+
+    fn post(&self, event: QueryEvent) {
+        self.dispatcher.post(self.query.id, event);
+    }
+
+    /// If the worker has been lost, the scheduler is already dealing with that.
+    fn tell(&self, worker: NodeId, message: &ToWorker, body: Bytes) {
+        self.dispatcher.member(worker).inspect(|member| member.link.send(message, body));
+    }
+
+    async fn plan(&mut self, cluster: ClusterSize, check: SendCheck) {
+        let fits = |early: &EarlyPlan| early.cluster == cluster && check != SendCheck::Always;
+        let resources = Arc::clone(&self.dispatcher.node.resources);
+        let planning = match self.early_plan.take().filter(fits) {
+            Some(early) => early.finish().boxed(),
+            None => Arc::clone(&self.job).plan(resources, cluster, SendCheck::Always).boxed(),
+        };
+        let planned = self.query.unless_aborted(planning).await;
+        let shape = planned.map(|Planned { plan, report, shape }| {
+            self.plan = Some(plan);
+            self.report = Some(report);
+            shape
+        });
+        self.post(QueryEvent::Planned(shape));
+    }
+
+    fn current_plan(&self) -> Result<Arc<DistributedPlan>> {
+        self.plan.clone().ok_or_else(|| Error::failed("the query has no plan"))
+    }
+
+    /// Makes the coordinator's tasks, and sends each worker its own.
+    async fn prepare(
+        &mut self,
+        phase: PhaseId,
+        retries: usize,
+        tasks: BTreeMap<NodeId, Vec<TaskOrder>>,
+    ) -> Result<()> {
+        let plan = self.current_plan()?;
+        if let Some(report) = self.report.take() {
+            self.query.begin_attempt(phase.attempt, retries, report);
+        }
+        let output = match plan.phases[phase.index].is_subquery() {
+            true => None,
+            false => self.sink.buffer(&self.job, &plan)?,
+        };
+        let spec = PhaseSpec {
+            id: phase,
+            changed_settings: self.job.changed_settings.clone(),
+            drivers: plan.drivers,
+            query_age: self.query.age(),
+            addresses: BTreeMap::new(),
+            receiver: NodeId::COORDINATOR,
+        };
+        let node = &self.dispatcher.node;
+        let launch = Launch::new(Arc::clone(&self.dispatcher), plan, spec, tasks, output);
+        let launch = self.query.unless_aborted(node.resources.on_own_thread(launch)).await?;
+        let has_workers = !launch.messages.is_empty();
+        self.own = Some(OwnPart { tasks: node.publish(launch.own_tasks)?, has_workers });
+        for (member, message, body) in launch.messages {
+            member.link.send(&message, body);
+        }
+        Ok(())
+    }
+
+    /// Starts the coordinator's tasks, and the sink that reads their root.
+    fn start_own(&mut self, phase: PhaseId) {
+        let (Some(own), Some(plan)) = (&self.own, self.plan.clone()) else { return };
+        let Some((root, buffer)) = own.tasks.root() else { return };
+        let root_ended = own.tasks.start();
+        let is_subquery = plan.phases[phase.index].is_subquery();
+        let delivered = move |outcome| QueryEvent::Delivered { phase, outcome };
+        // An exchange outlives its query, so that has done its part when the root ends.
+        if matches!(self.sink, Sink::Exchange(_)) && !is_subquery {
+            return self.awaited.push(root_ended.map(delivered).boxed());
+        }
+        let consumed = match is_subquery {
+            true => {
+                async move { resolve_subquery(&plan.phases[phase.index], &buffer).await }.boxed()
+            }
+            false => self.consume_result(buffer, own.has_workers),
+        };
+        self.awaited.push(consumed.map(delivered).boxed());
+        let ended = move |outcome| QueryEvent::TaskEnded { task: root, outcome };
+        self.awaited.push(root_ended.map(ended).boxed());
+    }
+
+    fn consume_result(
+        &self,
+        buffer: OutputBuffer,
+        has_workers: bool,
+    ) -> BoxFuture<'static, Result<()>> {
+        let sink = self.sink.clone();
+        let query = Arc::clone(&self.query);
+        let consuming = async move {
+            sink.consume(&buffer).await?;
+            // The client need not wait for the workers to let go of their tasks.
+            if let Sink::Client(deliveries) = sink
+                && has_workers
+                && query.answer()
+            {
+                let _ = deliveries.send(Delivery::End(Ok(())));
+            }
+            Ok(())
+        };
+        consuming.boxed()
+    }
+
+    fn send_splits(&self, task: TaskId, node: NodeId, grant: &SplitGrant) -> Result<()> {
+        let plan = self.current_plan()?;
+        let fragment = &plan.fragments[task.fragment];
+        if node != NodeId::COORDINATOR {
+            self.tell(node, &ToWorker::Splits { task }, launch::encode_grant(fragment, grant)?);
+        } else if let Some(own) = &self.own {
+            own.tasks.add_splits(task, launch::look_up(fragment, grant));
+        }
+        Ok(())
+    }
+
+    fn send_filter(&self, phase: PhaseId, nodes: &[NodeId], id: usize, filter: KeyFilter) {
+        let body = Bytes::from(filter.encode_to_vec());
+        for worker in nodes.iter().filter(|node| **node != NodeId::COORDINATOR) {
+            self.tell(*worker, &ToWorker::Filter { phase, id }, body.clone());
+        }
+        if let Some(own) = self.own.as_ref().filter(|_| nodes.contains(&NodeId::COORDINATOR)) {
+            own.tasks.post_filter(id, filter);
+        }
+    }
+
+    /// What a worker does before each of its heartbeats.
+    fn look_at_own_tasks(&self) {
+        let Some(own) = &self.own else { return };
+        own.tasks.fail_abandoned();
+        for update in own.tasks.stats() {
+            self.query.observe(update, NodeId::COORDINATOR);
+        }
+    }
+
+    fn release(&mut self, phase: PhaseId, node: NodeId, outcome: Result<()>) {
+        if node != NodeId::COORDINATOR {
+            return self.tell(node, &ToWorker::Release { phase }, NO_BODY);
+        }
+        self.awaited.clear();
+        let own = self.own.take();
+        if let (Err(error), Some(own)) = (&outcome, own) {
+            self.fail_result(&own.tasks, error);
+        }
+        let reason = outcome.err().unwrap_or_else(Error::query_ended);
+        let last_stats = self.dispatcher.node.release(phase, reason);
+        let dispatcher = Arc::clone(&self.dispatcher);
+        let query = Arc::clone(&self.query);
+        self.dispatcher.node.resources.io.spawn(async move {
+            for update in timeout(OWN_RELEASE_TIMEOUT, last_stats).await.unwrap_or_default() {
+                query.observe(update, node);
+            }
+            dispatcher.post(phase.query, QueryEvent::Released { phase, node });
+        });
+    }
+
+    fn fail_result(&self, own_tasks: &PhaseTasks, error: &Error) {
+        let Some((root, buffer)) = own_tasks.root() else { return };
+        buffer.fail(error.clone().into());
+        // No more rows can leave the buffer now, so its count is final.
+        let is_to_client = root.fragment == 0 && matches!(self.sink, Sink::Client(_));
+        if is_to_client && buffer.stats().lanes[0].rows_out > 0 {
+            self.post(QueryEvent::RowsSent);
+        }
+    }
+}
+
+impl Drop for Execution {
+    /// After `Finish` the scheduler has forgotten the query, and this does nothing.
+    fn drop(&mut self) {
+        self.post(QueryEvent::Cancelled(Error::query_ended()));
+        while let Ok(order) = self.inbox.try_recv() {
+            if let Order::Release { phase, node, outcome } = order {
+                self.release(phase, node, outcome);
+            }
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! One query, from its slot to its one outcome.
+//!
+//! An attempt plans the query for the workers that are there, and runs its phases in turn. If it
+//! fails because a worker was lost, there is another attempt, unless that could repeat a row or a
+//! file. A consumer can hear of a worker's end a moment before the coordinator does, so a failure
+//! that looks like a loss waits briefly for the news.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use flightx_exchange::ErrorKind;
+use flightx_planner::fragment::SendCheck;
+
+use super::events::{Order, Policy, QueryEvent, WorkerChange};
+use super::phase::Phase;
+use super::shape::{FragmentShape, PlanShape};
+use super::splits::LastReaders;
+use super::workers::Workers;
+use crate::protocol::{NodeId, PhaseId, QueryId};
+use crate::{Error, Result};
+
+pub(super) const MAX_ATTEMPTS: usize = 5;
+/// How long a failure waits for the news of a lost worker.
+const LOSS_DELAY: Duration = Duration::from_millis(1500);
+/// Long enough for workers to find a coordinator that has just been restarted.
+const WORKER_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What all queries share, while one event is handled.
+pub(super) struct Context<'a> {
+    pub workers: &'a mut Workers,
+    pub last_readers: &'a mut LastReaders,
+    pub orders: &'a mut Vec<Order>,
+    pub now: Instant,
+}
+
+pub(super) struct Query {
+    id: QueryId,
+    policy: Policy,
+    state: State,
+    attempt: Attempt,
+    /// What ended each earlier attempt that counts.
+    losses: Vec<Error>,
+    has_sent_rows: bool,
+    cancelled: Option<Error>,
+}
+
+enum State {
+    Queued,
+    Planning,
+    WaitingForWorkers { until: Instant },
+    Running(Box<Phase>),
+    WaitingForLoss { error: Error, until: Instant },
+    Finished,
+}
+
+#[derive(Default)]
+struct Attempt {
+    /// Counts up from 1, also over attempts that never started.
+    number: usize,
+    workers: Vec<NodeId>,
+    holds_leases: bool,
+    /// The first loss among `workers`.
+    loss: Option<Error>,
+    phases_begun: usize,
+    later_phases: VecDeque<Vec<FragmentShape>>,
+    drivers: usize,
+    is_send_checked: bool,
+}
+
+impl Query {
+    pub fn new(id: QueryId, policy: Policy) -> Self {
+        Self {
+            id,
+            policy,
+            state: State::Queued,
+            attempt: Attempt::default(),
+            losses: Vec::new(),
+            has_sent_rows: false,
+            cancelled: None,
+        }
+    }
+
+    pub fn admit(&mut self, context: &mut Context) {
+        self.begin_attempt(SendCheck::IfSeveralPhases, context);
+    }
+
+    pub fn handle(&mut self, event: QueryEvent, context: &mut Context) {
+        match (event, &mut self.state) {
+            (QueryEvent::Planned(plan), State::Planning) => self.planned(plan, context),
+            (QueryEvent::RowsSent, _) => self.has_sent_rows = true,
+            (QueryEvent::Cancelled(reason), State::Running(phase)) => {
+                phase.end(Err(reason.clone()), context.now, context.orders);
+                self.cancelled.get_or_insert(reason);
+            }
+            (QueryEvent::Cancelled(reason), _) => self.finish(Err(reason), context),
+            (event, State::Running(phase)) => tell_phase(phase, event, context),
+            (_, _) => {}
+        }
+        self.advance(context);
+    }
+
+    pub fn worker_changed(&mut self, worker: NodeId, change: &WorkerChange, context: &mut Context) {
+        if let State::WaitingForWorkers { .. } = self.state
+            && !context.workers.active().is_empty()
+        {
+            return self.begin_attempt(SendCheck::Always, context);
+        }
+        let WorkerChange::Lost(error) = change else { return };
+        if !self.attempt.workers.contains(&worker) {
+            return;
+        }
+        let loss = self.attempt.loss.get_or_insert_with(|| error.clone()).clone();
+        match &mut self.state {
+            State::Running(phase) => phase.lost(worker, error, context.now, context.orders),
+            State::WaitingForLoss { .. } => self.retry_after(loss, context),
+            State::Queued | State::Planning | State::WaitingForWorkers { .. } | State::Finished => {
+            }
+        }
+        self.advance(context);
+    }
+
+    pub fn tick(&mut self, context: &mut Context) {
+        match &mut self.state {
+            State::Running(phase) => phase.tick(context.now),
+            State::WaitingForWorkers { until } if context.now >= *until => {
+                self.fail_before_start(context.workers.none_available(), context);
+            }
+            State::WaitingForLoss { error, until } if context.now >= *until => {
+                let error = error.clone();
+                self.finish(Err(error), context);
+            }
+            _ => {}
+        }
+        self.advance(context);
+    }
+
+    fn begin_attempt(&mut self, check: SendCheck, context: &mut Context) {
+        self.return_leases(context);
+        let workers = context.workers.lease_active();
+        let cluster = context.workers.size_of(&workers);
+        let number = self.attempt.number + 1;
+        self.attempt = Attempt { number, workers, holds_leases: true, ..Attempt::default() };
+        self.state = State::Planning;
+        context.orders.push(Order::Plan { query: self.id, cluster, check });
+    }
+
+    fn planned(&mut self, plan: Result<PlanShape>, context: &mut Context) {
+        let plan = match plan {
+            Ok(plan) => plan,
+            Err(error) => return self.fail_before_start(error, context),
+        };
+        if !plan.needs_workers() {
+            self.return_leases(context);
+            self.attempt.workers.clear();
+        } else if self.attempt.loss.is_some() {
+            // Nothing has run, so this does not count as a retry.
+            return self.begin_attempt(SendCheck::Always, context);
+        } else if self.attempt.workers.is_empty() {
+            // A check may find that its fragments must stay on the coordinator anyway.
+            if !plan.is_send_checked || !context.workers.active().is_empty() {
+                return self.begin_attempt(SendCheck::Always, context);
+            }
+            self.state = State::WaitingForWorkers { until: context.now + WORKER_TIMEOUT };
+            return;
+        }
+        self.attempt.later_phases = plan.phases.into();
+        self.attempt.drivers = plan.drivers;
+        self.attempt.is_send_checked = plan.is_send_checked;
+        self.begin_next_phase(context);
+    }
+
+    fn begin_next_phase(&mut self, context: &mut Context) {
+        let attempt = &mut self.attempt;
+        let Some(fragments) = attempt.later_phases.pop_front() else {
+            return self.finish(Ok(()), context);
+        };
+        if let Some(reason) = self.cancelled.take() {
+            return self.finish(Err(reason), context);
+        }
+        let id = PhaseId { query: self.id, attempt: attempt.number, index: attempt.phases_begun };
+        attempt.phases_begun += 1;
+        let mut phase = Phase::new(id, fragments, &attempt.workers);
+        // A worker that had no task in the phases before may have been lost meanwhile.
+        if let Some(loss) = attempt.loss.clone()
+            && !phase.nodes().all(|node| context.workers.is_alive(node))
+        {
+            return self.retry_after(loss, context);
+        }
+        let tasks = phase.task_orders(attempt.drivers, context.last_readers);
+        context.orders.push(Order::Prepare { phase: id, retries: self.losses.len(), tasks });
+        self.state = State::Running(Box::new(phase));
+    }
+
+    /// Goes on from the running phase, if that has ended.
+    fn advance(&mut self, context: &mut Context) {
+        let State::Running(phase) = &self.state else { return };
+        let has_started = phase.is_started;
+        match phase.ended().cloned() {
+            Some(Ok(())) => self.begin_next_phase(context),
+            Some(Err(error)) => self.attempt_failed(error, has_started, context),
+            // A draining worker need not wait for a slow client.
+            None if self.attempt.later_phases.is_empty() && !phase.has_workers() => {
+                self.return_leases(context);
+            }
+            None => {}
+        }
+    }
+
+    fn attempt_failed(&mut self, error: Error, has_started: bool, context: &mut Context) {
+        self.return_leases(context);
+        let is_refusal = matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Failed);
+        let looks_like_loss = !self.attempt.workers.is_empty()
+            && matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::NotFound);
+        if let Some(reason) = self.cancelled.take() {
+            self.finish(Err(reason), context);
+        } else if is_refusal && !has_started && !self.attempt.is_send_checked {
+            // Some fragment may be unable to travel, which the check will find.
+            self.begin_attempt(SendCheck::Always, context);
+        } else if !looks_like_loss {
+            self.finish(Err(error), context);
+        } else if let Some(loss) = self.attempt.loss.clone() {
+            self.retry_after(loss, context);
+        } else {
+            self.state = State::WaitingForLoss { error, until: context.now + LOSS_DELAY };
+        }
+    }
+
+    fn retry_after(&mut self, loss: Error, context: &mut Context) {
+        if !self.policy.may_retry || self.has_sent_rows || self.losses.len() + 1 == MAX_ATTEMPTS {
+            return self.finish(Err(loss), context);
+        }
+        tracing::info!("running query {} again, because {loss}", self.id);
+        self.losses.push(loss);
+        self.begin_attempt(SendCheck::Always, context);
+    }
+
+    /// If this was a retry, the user also hears why there was one.
+    fn fail_before_start(&mut self, error: Error, context: &mut Context) {
+        let error = match self.losses.last() {
+            Some(loss) if !error.is_cancelled() => {
+                Error::new(error.kind(), format!("{loss}, and {error}"))
+            }
+            _ => error,
+        };
+        self.finish(Err(error), context);
+    }
+
+    fn finish(&mut self, outcome: Result<()>, context: &mut Context) {
+        self.return_leases(context);
+        self.state = State::Finished;
+        context.orders.push(Order::Finish { query: self.id, outcome });
+    }
+
+    fn return_leases(&mut self, context: &mut Context) {
+        if std::mem::take(&mut self.attempt.holds_leases) {
+            context.workers.return_leases(&self.attempt.workers);
+        }
+    }
+}
+
+/// Passes `event` to the running phase, if it is about that one.
+fn tell_phase(phase: &mut Phase, event: QueryEvent, context: &mut Context) {
+    let Context { orders, now, last_readers, .. } = context;
+    if event.phase() != Some(phase.id) {
+        return;
+    }
+    match event {
+        QueryEvent::Prepared { node, outcome: Ok(()), .. } => phase.prepared(node, orders),
+        QueryEvent::Prepared { outcome: refusal, .. } => phase.end(refusal, *now, orders),
+        QueryEvent::SplitsWanted { task, scan } => {
+            orders.extend(phase.splits_wanted(task, scan, last_readers));
+        }
+        QueryEvent::FilterPart { task, id, part } => {
+            orders.extend(phase.filter_part(task, id, part))
+        }
+        QueryEvent::TaskEnded { task, .. } if !phase.is_root(task) => {}
+        QueryEvent::TaskEnded { outcome: Ok(()), .. } => phase.release_workers(*now, orders),
+        QueryEvent::TaskEnded { outcome, .. } | QueryEvent::Delivered { outcome, .. } => {
+            phase.end(outcome, *now, orders);
+        }
+        QueryEvent::Released { node, .. } => phase.released(node),
+        QueryEvent::Planned(_) | QueryEvent::RowsSent | QueryEvent::Cancelled(_) => {}
+    }
+}

@@ -1,0 +1,127 @@
+//! Statements that run a query in order to change something: a table, files, or a named exchange.
+//!
+//! Each runs in a task of its own, which can clean up after a client that has left.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::UInt64Type;
+use datafusion::datasource::{MemTable, provider_as_source};
+use datafusion::logical_expr::{CreateMemoryTable, DdlStatement, LogicalPlan, LogicalPlanBuilder};
+use flightx_exchange::internal::conform;
+use flightx_sql::ExchangeSpec;
+use flightx_tables::copy::{CopyTarget, WrittenFile};
+
+use super::answer::{AbortOnDrop, Answer};
+use super::request::{Change, Request};
+use crate::coordinator::history::Query;
+use crate::coordinator::scheduler::{Collected, Execution, Job, Policy, Sink};
+use crate::{Error, Result};
+
+pub(super) async fn carry_out(request: Arc<Request>, change: Change, job: Job) -> Result<Answer> {
+    let query = request.begin(true);
+    let abort = AbortOnDrop::new(&query);
+    let resources = Arc::clone(&request.owners.resources);
+    let work = async move {
+        let running = Running { request: &request, query: &query };
+        let outcome = match change {
+            Change::Rows => running.change_rows(job).await,
+            Change::Copy(target) => running.copy(&target, job).await,
+            Change::CreateTable(create) => running.create_table(*create, job).await,
+            Change::CreateExchange(spec) => running.create_exchange(spec, job).await,
+        };
+        if !matches!(outcome, Ok(Answer::Exchange(_))) {
+            query.end(outcome.as_ref().map(drop));
+        }
+        outcome
+    };
+    let answer = resources.on_io(work).await?;
+    // An exchange's query goes on without the client that made it.
+    if let Answer::Exchange(_) = answer {
+        abort.disarm();
+    }
+    Ok(answer)
+}
+
+struct Running<'a> {
+    request: &'a Request,
+    query: &'a Arc<Query>,
+}
+
+impl Running<'_> {
+    async fn submit(&self, job: Job, policy: Policy) -> Result<Execution> {
+        Execution::submit(&self.request.owners.scheduler, self.query, Arc::new(job), None, policy)
+            .await
+    }
+
+    /// Runs `job` into the coordinator's memory. `name` says in an error what has grown too large.
+    async fn collect(&self, job: Job, name: &str) -> Result<Arc<Collected>> {
+        let collected = Collected::new(&job.state, name);
+        let policy = Policy { queues: true, may_retry: job.write.is_none() };
+        self.submit(job, policy).await?.run(Sink::Memory(Arc::clone(&collected))).await?;
+        Ok(collected)
+    }
+
+    async fn change_rows(&self, job: Job) -> Result<Answer> {
+        let pages = self.collect(job, "the count of rows").await?.take_pages();
+        let counts = pages
+            .iter()
+            .filter_map(|page| page.columns().first()?.as_primitive_opt::<UInt64Type>());
+        Ok(Answer::Count(counts.flatten().flatten().sum()))
+    }
+
+    async fn copy(&self, target: &CopyTarget, mut job: Job) -> Result<Answer> {
+        let state = job.state.clone();
+        let spec = self.query.unless_aborted(async { Ok(target.begin(&state).await?) }).await?;
+        job.write = Some(spec.clone());
+        let committed = async {
+            let pages = self.collect(job, "the list of files").await?.take_pages();
+            let files = pages.iter().flat_map(|page| WrittenFile::from_column(page.column(0)));
+            Ok(Answer::Count(target.commit(&state, &spec, files.collect()).await?))
+        };
+        let outcome = committed.await;
+        target.sweep(&state, &spec).await;
+        outcome
+    }
+
+    /// The rows come from the cluster like any query's, and stay in the coordinator's memory.
+    async fn create_table(&self, mut create: CreateMemoryTable, job: Job) -> Result<Answer> {
+        let context = &self.request.caller.session.context;
+        let name = create.name.clone();
+        if context.table_exist(name.clone())? && !create.or_replace {
+            let exists = Error::conflict(format!("the table '{name}' already exists"));
+            return if create.if_not_exists { Ok(Answer::Nothing) } else { Err(exists) };
+        }
+        let schema = Arc::clone(job.logical.schema().inner());
+        let collected = self.collect(job, &format!("the table '{name}'")).await?;
+        let typed = |page: RecordBatch| conform(page.columns(), page.num_rows(), &schema);
+        let pages = collected.take_pages().into_iter().map(typed).collect::<Result<_, _>>()?;
+        let rows = provider_as_source(Arc::new(MemTable::try_new(schema, vec![pages])?));
+        create.input = LogicalPlanBuilder::scan("rows", rows, None)?.build()?.into();
+        context
+            .execute_logical_plan(LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(create)))
+            .await?;
+        let table = context.table_provider(name).await?;
+        self.request.owners.catalog.keep_while_used(&table, collected);
+        Ok(Answer::Nothing)
+    }
+
+    /// Returns once the query is planned. It never queues, since its readers may be waited for by a
+    /// query that holds a slot, and it never runs again, since they may have had rows.
+    async fn create_exchange(&self, spec: ExchangeSpec, job: Job) -> Result<Answer> {
+        let owners = &self.request.owners;
+        owners.history.settled().await;
+        let schema = job.schema();
+        let mut execution = self.submit(job, Policy { queues: false, may_retry: false }).await?;
+        execution.wait_until_planned().await?;
+        let named = owners.exchanges.create(spec, Some(schema))?;
+        let buffer = named.feed_from(self.query)?;
+        let query = Arc::clone(self.query);
+        tokio::spawn(async move {
+            let outcome = execution.run(Sink::Exchange(buffer.clone())).await;
+            query.end(outcome.as_ref().copied());
+            outcome.unwrap_or_else(|error| buffer.fail(error.into()));
+        });
+        Ok(Answer::Exchange(named))
+    }
+}

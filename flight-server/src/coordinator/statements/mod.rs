@@ -1,0 +1,86 @@
+//! What each statement does. `front` brings SQL text here, and gets an [`Answer`].
+//!
+//! `request` parses and plans the statement on a thread of its own, and carries out at once what needs
+//! no workers, such as SET or DROP. A query is then only planned: it runs when its rows are asked for,
+//! in `answer`. The statements that run a query in order to change something are in `changes`.
+
+mod answer;
+mod changes;
+mod describe;
+mod parameters;
+mod request;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::ScalarValue;
+use flightx_planner::fragment::SendCheck;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+pub(crate) use self::answer::Answer;
+use self::request::{Next, Request};
+use super::catalog::{Catalog, Session};
+use super::exchanges::Exchanges;
+use super::history::History;
+use super::listings::Listings;
+use super::scheduler::Dispatcher;
+use crate::Result;
+use crate::node::Resources;
+
+pub(crate) struct Statements {
+    pub(super) resources: Arc<Resources>,
+    pub(super) catalog: Arc<Catalog>,
+    pub(super) exchanges: Arc<Exchanges>,
+    pub(super) scheduler: Arc<Dispatcher>,
+    pub(super) history: Arc<History>,
+    pub(super) listings: Listings,
+}
+
+/// Who sent a statement.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub session: Arc<Session>,
+    pub access: flightx_tables::Access,
+}
+
+impl Statements {
+    /// A query is only planned here. Everything else is done when this returns, and is cancelled if
+    /// the future is dropped.
+    pub fn execute(
+        self: &Arc<Self>,
+        caller: Caller,
+        sql: String,
+        parameters: Vec<ScalarValue>,
+    ) -> BoxFuture<'_, Result<Answer>> {
+        let owners = Arc::clone(self);
+        let request = Arc::new(Request { owners, caller, sql, parameters, began: Instant::now() });
+        self.carry_out(request).boxed()
+    }
+
+    async fn carry_out(&self, request: Arc<Request>) -> Result<Answer> {
+        let planning = Arc::clone(&request);
+        let next = self.resources.on_own_thread(async move { planning.plan().await }).await;
+        match next.inspect_err(|error| request.begin(true).end(Err(error)))? {
+            Next::Answer(answer) => Ok(answer),
+            Next::Explain(options, job) => {
+                let resources = Arc::clone(&self.resources);
+                let cluster = self.scheduler.cluster_size();
+                let report =
+                    Arc::new(job).plan(resources, cluster, SendCheck::Always).await?.report;
+                Ok(Answer::Plan(answer::render(&report, || serde_json::json!(report), options)))
+            }
+            Next::Change(change, job) => changes::carry_out(request, change, job).await,
+        }
+    }
+
+    /// The schemas of a statement's result and of its parameters. It changes nothing.
+    pub fn describe(
+        &self,
+        caller: Caller,
+        sql: String,
+    ) -> BoxFuture<'_, Result<(SchemaRef, Schema)>> {
+        self.resources.on_own_thread(describe::describe(caller, sql)).boxed()
+    }
+}

@@ -1,0 +1,67 @@
+//! A statement's parameters: their types before it runs, and their values when it does.
+//!
+//! The parser has already turned each `?` into `$1`, `$2` and so on. Values are bound to the plan, and
+//! never pasted into the text.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{LogicalPlan, Projection, WriteOp, cast};
+use flightx_exchange::internal::plain_schema;
+
+use crate::{Error, Result};
+
+/// The highest `$n`. Values are bound by position, so one that is skipped still takes a value.
+fn count(plan: &LogicalPlan) -> Result<usize> {
+    plan.get_parameter_names()?.iter().try_fold(0, |count, name| {
+        let position = name.strip_prefix('$').and_then(|digits| digits.parse::<u16>().ok());
+        let position = position.filter(|position| *position > 0).ok_or_else(|| {
+            Error::invalid(format!("a parameter is ?, or $1 to ${}, and not {name}", u16::MAX))
+        })?;
+        Ok(count.max(position.into()))
+    })
+}
+
+/// A parameter whose type cannot be told is announced as text, and takes a value of any type.
+pub(super) fn schema(plan: &LogicalPlan) -> Result<Schema> {
+    let mut types = plan.get_parameter_types()?;
+    let fields = (1..=count(plan)?).map(|position| {
+        let name = format!("${position}");
+        let known = types.remove(&name).flatten();
+        Field::new(name, known.unwrap_or(DataType::Utf8), true)
+    });
+    Ok(Schema::clone(&plain_schema(&Schema::new(fields.collect::<Vec<_>>()))))
+}
+
+pub(super) fn bind(plan: LogicalPlan, values: &[ScalarValue]) -> Result<LogicalPlan> {
+    match (count(&plan)?, values.len()) {
+        (0, 0) => Ok(plan),
+        (wanted, given) if wanted == given => {
+            Ok(with_column_casts(plan)?.with_param_values(values.to_vec())?)
+        }
+        (wanted, given) => {
+            let plural = if wanted == 1 { "" } else { "s" };
+            Err(Error::invalid(format!(
+                "the statement has {wanted} parameter{plural}, but is bound to {given}"
+            )))
+        }
+    }
+}
+
+/// DataFusion assumes that a parameter of INSERT or UPDATE has its column's type, and so plans no
+/// cast. The value that a client binds has a type of its own.
+fn with_column_casts(mut plan: LogicalPlan) -> Result<LogicalPlan> {
+    if let LogicalPlan::Dml(change) = &mut plan
+        && matches!(change.op, WriteOp::Insert(_) | WriteOp::Update)
+        && let LogicalPlan::Projection(Projection { expr, input, schema, .. }) = &*change.input
+    {
+        let values = expr.iter().zip(schema.iter()).map(|(value, (table, column))| {
+            let value = cast(value.clone().unalias(), column.data_type().clone());
+            value.alias_qualified(table.cloned(), column.name())
+        });
+        let typed = Projection::try_new(values.collect(), Arc::clone(input))?;
+        change.input = Arc::new(LogicalPlan::Projection(typed));
+    }
+    Ok(plan)
+}

@@ -1,0 +1,17 @@
+//! What the server's front and flightx's own client agree on, beyond Flight SQL.
+//!
+//! Other clients may ignore both, and `docs/clients.md` describes them for those that do not.
+
+use serde::{Deserialize, Serialize};
+
+/// The cookie that names a SQL session.
+pub(crate) const COOKIE: &str = "flightx_session";
+
+/// The `app_metadata` of a statement's FlightInfo, as JSON.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Notes {
+    pub query_id: Option<String>,
+    /// Whether the result is that of EXPLAIN.
+    pub plan: bool,
+}

@@ -1,0 +1,111 @@
+//! Cuts a placed plan into fragments, at each remote exchange.
+//!
+//! Until here, a `RemoteSource` has its producer's `Output` as its input. The cut makes a fragment of
+//! that input, and leaves the source with only the fragment's id. It also notes what the scheduler
+//! must know of each fragment: its sources, its splits and its runtime filters.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, internal_datafusion_err, internal_err};
+use datafusion::execution::TaskContext;
+
+use crate::codec;
+use crate::plan::{FilterSpec, Fragment, FragmentType, Op, Place, Plan, Scan, ScanSplits, Step};
+
+pub(super) struct Cutter {
+    /// By id.
+    pub fragments: Vec<Fragment>,
+    /// With this, each fragment is checked to survive being sent.
+    decoding: Option<TaskContext>,
+}
+
+impl Cutter {
+    pub fn new(decoding: Option<TaskContext>) -> Self {
+        Self { fragments: Vec::new(), decoding }
+    }
+
+    /// Returns the ids of the new fragments. The first is that of `root`.
+    pub fn cut_tree(&mut self, root: Step) -> Result<Range<usize>> {
+        let first = self.fragments.len();
+        self.cut(root, None)?;
+        Ok(first..self.fragments.len())
+    }
+
+    /// Makes a fragment of `output`, and then of each producer below it. Returns its id.
+    fn cut(&mut self, output: Step, consumer: Option<usize>) -> Result<usize> {
+        let Op::Output { routing, place } = output.op else {
+            return internal_err!("a fragment must end in an output");
+        };
+        let id = self.fragments.len();
+        let body = Arc::clone(output.input()?);
+        self.fragments.push(Fragment {
+            id,
+            kind: FragmentType::Single,
+            place,
+            routing,
+            consumer,
+            sources: Vec::new(),
+            scans: Vec::new(),
+            builds_filters: Vec::new(),
+            uses_filters: Vec::new(),
+            output,
+        });
+        let body = body.transform_down(|node| self.visit(node, id)).data()?;
+
+        let fragment = &mut self.fragments[id];
+        fragment.output.input = Some(body);
+        if let Some(context) = &self.decoding
+            && place != Place::Coordinator
+            && !codec::can_send(fragment, context)
+        {
+            fragment.place = Place::Coordinator;
+        }
+        if fragment.kind == FragmentType::Single && matches!(fragment.place, Place::Spread(_)) {
+            fragment.kind = FragmentType::Hash;
+        }
+        Ok(id)
+    }
+
+    /// Notes what `node` means for fragment `id`, and cuts below it if it is a remote source.
+    fn visit(&mut self, node: Plan, id: usize) -> Result<Transformed<Plan>> {
+        let fragment = &mut self.fragments[id];
+        if Scan::of(&*node).is_some() {
+            fragment.kind = FragmentType::Source;
+        }
+        let Some(step) = node.downcast_ref::<Step>() else { return Ok(Transformed::no(node)) };
+        let ids = |filters: &[FilterSpec]| filters.iter().map(|f| f.id).collect::<Vec<_>>();
+        match &step.op {
+            Op::CollectKeys { filters } => fragment.builds_filters.extend(ids(filters)),
+            Op::RuntimeFilter { filters } => fragment.uses_filters.extend(ids(filters)),
+            Op::TableScan { id } => {
+                let splits = step.scan()?.splits(fragment.tasks())?;
+                fragment.scans.push(ScanSplits { id: *id, splits });
+            }
+            Op::RemoteSource { .. } | Op::RemoteMerge { .. } => {
+                let source = self.detach(step.clone(), id)?;
+                return Ok(Transformed::new(source.plan(), true, TreeNodeRecursion::Jump));
+            }
+            Op::Output { .. }
+            | Op::LocalExchange { .. }
+            | Op::ForgetOrder
+            | Op::TableWriter { .. } => {}
+        }
+        Ok(Transformed::no(node))
+    }
+
+    /// Makes a fragment of the producer below `source`, which is in fragment `consumer`.
+    fn detach(&mut self, mut source: Step, consumer: usize) -> Result<Step> {
+        let producer = source.input.take();
+        let producer = producer.as_ref().and_then(|plan| plan.downcast_ref::<Step>());
+        let producer = producer.ok_or_else(|| internal_datafusion_err!("no producer"))?;
+        let id = self.cut(producer.clone(), Some(consumer))?;
+        if let Op::RemoteSource { fragment, .. } | Op::RemoteMerge { fragment, .. } = &mut source.op
+        {
+            *fragment = id;
+        }
+        self.fragments[consumer].sources.push(id);
+        Ok(source)
+    }
+}

@@ -1,0 +1,111 @@
+//! A query as it runs: fragments, grouped into phases.
+//!
+//! `fragment` makes a [`DistributedPlan`], EXPLAIN prints it, and the scheduler turns each fragment
+//! into tasks. It says how many tasks a fragment has, but not where they run.
+
+use std::ops::Range;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::physical_planning_context::{ScalarSubqueryResults, SubqueryIndex};
+use datafusion::physical_plan::ExecutionPlan;
+use flightx_exchange::internal::Routing;
+use flightx_tables::Split;
+use serde::Serialize;
+
+use super::settings::Settings;
+use super::step::{Place, Step, page_schema};
+
+/// What EXPLAIN prints, and what runs. It can run once.
+#[derive(Debug)]
+pub struct DistributedPlan {
+    /// By id. Fragment 0 yields the result.
+    pub fragments: Vec<Fragment>,
+    /// In the order they must run.
+    pub phases: Vec<Phase>,
+    pub settings: Settings,
+    /// The drivers of each task.
+    pub drivers: usize,
+    /// Whether every fragment for a worker is known to survive being sent there.
+    pub is_send_checked: bool,
+}
+
+/// A tree of fragments that run together: a scalar subquery, or in the end the query itself.
+#[derive(Debug)]
+pub struct Phase {
+    /// The first is the root. It runs on the coordinator.
+    pub fragments: Range<usize>,
+    /// For a subquery, where its value goes.
+    pub(crate) value: Option<(ScalarSubqueryResults, SubqueryIndex)>,
+}
+
+/// A piece of the plan between remote exchanges.
+#[derive(Debug)]
+pub struct Fragment {
+    pub id: usize,
+    pub kind: FragmentType,
+    pub place: Place,
+    pub routing: Routing,
+    /// The fragment that reads this one. A root has none.
+    pub consumer: Option<usize>,
+    pub sources: Vec<usize>,
+    pub scans: Vec<ScanSplits>,
+    /// The runtime filters that this fragment's tasks build together.
+    pub builds_filters: Vec<usize>,
+    pub uses_filters: Vec<usize>,
+    /// The top of its tree of operators.
+    pub output: Step,
+}
+
+/// What EXPLAIN calls a fragment: one that scans files, works on hashed rows, or has one task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum FragmentType {
+    Source,
+    Hash,
+    Single,
+}
+
+/// All splits of one `TableScan` step.
+#[derive(Debug)]
+pub struct ScanSplits {
+    pub id: usize,
+    pub splits: Vec<Split>,
+}
+
+/// Some splits of one `TableScan` step, on their way to a task.
+#[derive(Debug)]
+pub struct SplitBatch {
+    pub scan: usize,
+    pub splits: Vec<Split>,
+    /// There are no more. A scan ends only once it has been told so.
+    pub is_last: bool,
+}
+
+impl DistributedPlan {
+    /// The schema of the result's pages.
+    pub fn schema(&self) -> Result<SchemaRef> {
+        let output = &self.fragments[0].output;
+        page_schema(&output.schema(), &output.exprs)
+    }
+}
+
+impl Phase {
+    pub fn is_subquery(&self) -> bool {
+        self.value.is_some()
+    }
+
+    /// Hands a subquery's value to the expressions that use it.
+    pub fn resolve(&self, value: ScalarValue) -> Result<()> {
+        self.value.as_ref().map_or(Ok(()), |(results, index)| results.set(*index, value))
+    }
+}
+
+impl Fragment {
+    pub fn tasks(&self) -> usize {
+        match self.place {
+            Place::Spread(tasks) => tasks,
+            Place::One | Place::Coordinator => 1,
+        }
+    }
+}

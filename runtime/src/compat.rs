@@ -1,0 +1,27 @@
+//! All that the runtime takes from DataFusion's wording: a metric's name, a memory consumer's name,
+//! and the texts of two errors.
+//!
+//! The compiler cannot tell when an upgrade changes one of these. `tests/compat.rs` can.
+
+use datafusion::common::DataFusionError;
+use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::physical_plan::metrics::MetricsSet;
+
+/// The time that one of DataFusion's scans spent decoding, which is not in its compute time.
+pub(crate) fn scan_nanos(metrics: &MetricsSet) -> Option<usize> {
+    metrics.sum_by_name("time_elapsed_processing").map(|time| time.as_usize())
+}
+
+/// Whether the memory is for a sort's rows, or for its merge.
+pub(crate) fn is_sort(consumer: &MemoryConsumer) -> bool {
+    consumer.name().starts_with("ExternalSorter")
+}
+
+pub(crate) fn is_spill_limit(error: &DataFusionError) -> bool {
+    error.to_string().contains("datafusion.runtime.max_temp_directory_size")
+}
+
+/// A decoder's error, without the prefix that Arrow and DataFusion each add.
+pub(crate) fn parquet_message(error: &DataFusionError) -> String {
+    error.strip_backtrace().replace("Parquet error: Parquet error:", "Parquet error:")
+}

@@ -1,0 +1,48 @@
+//! Errors on their way between DataFusion's operators and the exchanges.
+//!
+//! A task's failure reaches the client by passing through every buffer above it. Each crossing keeps
+//! the first message as it is, so the client reads the cause and not a chain of wrappers.
+
+use std::panic::AssertUnwindSafe;
+
+use datafusion::common::{DataFusionError, Result};
+use flightx_exchange::internal::panic_text;
+use flightx_exchange::{Error, ErrorKind};
+use futures::FutureExt;
+
+use crate::compat;
+
+/// An error as it travels through an exchange: its text, and whether memory ran out.
+pub fn to_exchange_error(error: &DataFusionError) -> Error {
+    let root = error.find_root();
+    if let DataFusionError::External(cause) = root
+        && let Some(passed_on) = cause.downcast_ref::<Error>()
+    {
+        return passed_on.clone();
+    }
+    // DataFusion's own advice is to change a setting that a session cannot change.
+    if compat::is_spill_limit(root) {
+        let message = "a sort or an aggregation needs more disk than --spill-limit allows";
+        return Error::new(ErrorKind::Exhausted, message);
+    }
+    let exhausted = matches!(root, DataFusionError::ResourcesExhausted(_));
+    let kind = if exhausted { ErrorKind::Exhausted } else { ErrorKind::Failed };
+    Error::new(kind, error.strip_backtrace())
+}
+
+pub(crate) fn from_exchange_error(error: Error) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}
+
+/// Turns both an error and a panic into what an exchange passes on.
+pub(crate) async fn caught<T>(
+    work: impl Future<Output = Result<T>>,
+) -> flightx_exchange::Result<T> {
+    match AssertUnwindSafe(work).catch_unwind().await {
+        Ok(outcome) => outcome.map_err(|error| to_exchange_error(&error)),
+        Err(panic) => Err(Error::new(
+            ErrorKind::Failed,
+            format!("an operator panicked: {}", panic_text(&*panic)),
+        )),
+    }
+}

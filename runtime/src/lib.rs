@@ -1,0 +1,31 @@
+//! Runs one fragment of a plan as a [`Task`]: its operators, splits, runtime filters, memory and clock.
+//!
+//! ```text
+//! splits -> table_scan -> runtime_filter -> DataFusion's operators -> sink -> output buffer
+//! other tasks' buffers -> remote_source -> local_exchange ---^
+//! ```
+//!
+//! Start at `task`. It knows no SQL and no addresses: whatever it needs from other tasks, it asks of
+//! its [`Host`]. This crate is the inside of the `flightx` server, and its items are not a stable API.
+
+mod bind;
+mod clock;
+mod compat;
+mod errors;
+mod filters;
+mod memory;
+mod operators;
+mod pool;
+mod resources;
+mod sink;
+mod stats;
+mod task;
+#[cfg(test)]
+mod tests;
+
+pub use errors::to_exchange_error;
+pub use filters::{FilterBoard, KeyFilter};
+pub use memory::ExchangeMemory;
+pub use pool::Pool;
+pub use resources::{BufferSizes, Host, TaskSetup};
+pub use task::Task;

@@ -1,0 +1,89 @@
+//! What a task is given by its node, and what its operators share.
+//!
+//! The node fills in a [`TaskSetup`]. The task adds its clock and its view of the memory pool, and
+//! hands the whole to each runner as [`TaskResources`].
+
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use datafusion::common::Result;
+use flightx_exchange::{Compression, Source};
+use flightx_planner::plan::Settings;
+
+use crate::clock::Clock;
+use crate::filters::{FilterBoard, KeyFilter};
+use crate::memory::TaskMemory;
+
+/// A task's only way to other tasks and to the scheduler.
+pub trait Host: Debug + Send + Sync {
+    /// This task's lane in each task of `fragment`. It is asked when the task starts.
+    fn sources(&self, fragment: usize) -> Result<Vec<Source>>;
+
+    /// Takes this task's part of a runtime filter.
+    fn report_filter(&self, id: usize, part: KeyFilter);
+
+    /// Asks for more splits of a scan. They come through [`Task::add_splits`](crate::Task::add_splits).
+    fn want_splits(&self, scan: usize);
+}
+
+#[derive(Debug)]
+pub struct TaskSetup {
+    pub host: Arc<dyn Host>,
+    /// This task's index in its fragment.
+    pub index: usize,
+    /// How many tasks the fragment has.
+    pub tasks: usize,
+    /// How many tasks read this one's output.
+    pub consumers: usize,
+    /// Tells this run of the task from any other, in the names of the files that it writes.
+    pub attempt: String,
+    /// By this node's clock.
+    pub query_began: SystemTime,
+    pub sizes: BufferSizes,
+    pub compression: Compression,
+    /// Shared with the node's other tasks of the same phase.
+    pub filters: Arc<FilterBoard>,
+    /// After this a scan starts without its filters, and uses them from whenever they come.
+    pub filter_wait: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct BufferSizes {
+    pub(crate) page_bytes: usize,
+    pub(crate) output_bytes: usize,
+    /// Of an exchange client, and of a local exchange.
+    pub(crate) input_bytes: usize,
+}
+
+impl BufferSizes {
+    /// The session's sizes, shrunk to what suits a node with this memory limit.
+    pub fn new(settings: &Settings, memory_bytes: usize) -> Self {
+        let largest_buffer = (memory_bytes / 16).max(1);
+        Self {
+            page_bytes: settings.page_size.0.min((memory_bytes / 512).max(1)),
+            output_bytes: settings.output_buffer_size.0.min(largest_buffer),
+            input_bytes: settings.exchange_buffer_size.0.min(largest_buffer),
+        }
+    }
+
+    /// Shrinks the buffers that a task has on the result's way to the client: its output, and for
+    /// the root also its inputs. That way has one lane and no skew to absorb, and whatever waits
+    /// there for a slow client is only memory lost.
+    pub fn toward_client(mut self, is_root: bool) -> Self {
+        let short = |bytes: usize| (bytes / 8).max(4 << 20).min(bytes);
+        self.output_bytes = short(self.output_bytes);
+        if is_root {
+            self.input_bytes = short(self.input_bytes);
+        }
+        self
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct TaskResources {
+    pub setup: TaskSetup,
+    pub batch_rows: usize,
+    pub clock: Arc<Clock>,
+    pub memory: Arc<TaskMemory>,
+}

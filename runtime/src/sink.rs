@@ -1,0 +1,117 @@
+//! The end of a driver: its batches go into a buffer, and its failure goes there too.
+//!
+//! The buffer is the task's output, or that of a local exchange. This is where a full buffer suspends
+//! a driver, and where a buffer that nobody reads any more stops it.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::Result;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::ExecutionPlan;
+use flightx_exchange::internal::conform;
+use flightx_exchange::{BufferBuilder, Flow, OutputBuffer, Writer};
+use flightx_planner::plan::{Expr, Routing, Step, page_schema, partitions};
+use futures::{FutureExt, TryStreamExt};
+
+use crate::clock::{Clock, Wait};
+use crate::errors::{caught, from_exchange_error};
+use crate::resources::TaskResources;
+
+#[derive(Debug)]
+pub(crate) struct Sink {
+    pub buffer: OutputBuffer,
+    /// The keys of a hash that are not columns already. They travel behind the others.
+    computed_keys: Vec<Expr>,
+}
+
+impl Sink {
+    pub fn into(buffer: OutputBuffer) -> Self {
+        Self { buffer, computed_keys: Vec::new() }
+    }
+
+    /// A task's output buffer, with a lane for each consumer.
+    pub fn remote(resources: &TaskResources, step: &Step, routing: Routing) -> Result<Self> {
+        let builder = Self::builder(resources, step, routing, resources.setup.consumers.max(1))?;
+        Self::new(builder.limit_bytes(resources.setup.sizes.output_bytes), step)
+    }
+
+    /// A local exchange's buffer, with a lane for each driver above it.
+    pub fn local(resources: &TaskResources, step: &Step, routing: Routing) -> Result<Self> {
+        let builder = Self::builder(resources, step, routing, step.partitions())?;
+        Self::new(builder.local().limit_bytes(resources.setup.sizes.input_bytes), step)
+    }
+
+    fn builder(
+        resources: &TaskResources,
+        step: &Step,
+        routing: Routing,
+        lanes: usize,
+    ) -> Result<BufferBuilder> {
+        let mut extra = step.schema().fields().len()..;
+        let index = |key: &Expr| key.downcast_ref().map(Column::index).or_else(|| extra.next());
+        let keys = step.exprs.iter().filter_map(index).collect();
+        let schema = page_schema(&step.schema(), &step.exprs)?;
+        Ok(OutputBuffer::builder(schema, routing.distribution(keys, lanes))
+            .writers(partitions(step.input()?))
+            .page_bytes(resources.setup.sizes.page_bytes)
+            // Larger pages cost less to send, but the operators that get them do best in the cache.
+            .page_rows(2 * resources.batch_rows)
+            .memory_pool(Arc::clone(&resources.memory) as _))
+    }
+
+    fn new(builder: BufferBuilder, step: &Step) -> Result<Self> {
+        let computed_keys = step.exprs.iter().filter(|key| !key.is::<Column>()).cloned().collect();
+        Ok(Self { buffer: builder.build().map_err(from_exchange_error)?, computed_keys })
+    }
+
+    /// Runs one driver. With `clock`, its waits for room count as blocked on output.
+    pub async fn drain(
+        self: Arc<Self>,
+        rows: SendableRecordBatchStream,
+        clock: Option<Arc<Clock>>,
+    ) -> flightx_exchange::Result<()> {
+        let mut writer = self.buffer.writer()?;
+        let outcome = tokio::select! {
+            biased;
+            // Without this, a filter that passes nothing would scan on long after a LIMIT was met.
+            () = self.buffer.unwanted() => Ok(()),
+            outcome = caught(self.copy(rows, &mut writer, clock)) => outcome,
+        };
+        // Before the writer is dropped, which would fail the buffer with a vaguer cause.
+        outcome.inspect_err(|error| self.buffer.fail(error.clone()))?;
+        match self.buffer.unwanted().now_or_never() {
+            Some(()) => self.buffer.stats().error.map_or(Ok(()), Err),
+            None => writer.finish(),
+        }
+    }
+
+    async fn copy(
+        &self,
+        mut rows: SendableRecordBatchStream,
+        writer: &mut Writer,
+        clock: Option<Arc<Clock>>,
+    ) -> Result<()> {
+        while let Some(batch) = rows.try_next().await? {
+            let write = writer.write(self.page(batch)?);
+            let flow = match &clock {
+                Some(clock) => clock.during(Wait::Output, write).await,
+                None => write.await,
+            };
+            if flow.map_err(from_exchange_error)? == Flow::Unwanted {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn page(&self, batch: RecordBatch) -> Result<RecordBatch> {
+        let mut columns = batch.columns().to_vec();
+        for key in &self.computed_keys {
+            columns.push(key.evaluate(&batch)?.into_array(batch.num_rows())?);
+        }
+        // The branches of a UNION may differ in the names and nullability of nested fields.
+        Ok(conform(&columns, batch.num_rows(), self.buffer.schema())?)
+    }
+}

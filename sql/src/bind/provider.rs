@@ -1,0 +1,124 @@
+//! What DataFusion's SQL planner may ask about: a statement's tables and the session's functions.
+//!
+//! It offers no file formats, so nothing planned through it can become DataFusion's own COPY.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::catalog::TableFunctionArgs;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::{DFSchema, Result, TableReference};
+use datafusion::datasource::cte_worktable::CteWorkTable;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF,
+};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use flightx_tables::names::resolve_name;
+
+use super::catalog::Catalog;
+use super::planners::{Renamer, StructFields};
+
+pub(crate) struct Provider<'a> {
+    catalog: &'a Catalog<'a>,
+    struct_fields: Arc<StructFields>,
+    expr_planners: Vec<Arc<dyn ExprPlanner>>,
+    relation_planners: Vec<Arc<dyn RelationPlanner>>,
+}
+
+impl<'a> Provider<'a> {
+    pub fn new(catalog: &'a Catalog<'a>) -> Self {
+        let state = catalog.state;
+        let struct_fields = Arc::new(StructFields::new(state.expr_planners()));
+        let mut expr_planners = vec![Arc::clone(&struct_fields) as _];
+        expr_planners.extend_from_slice(state.expr_planners());
+        let mut relation_planners = vec![Arc::new(Renamer) as _];
+        relation_planners.extend_from_slice(state.relation_planners());
+        Self { catalog, struct_fields, expr_planners, relation_planners }
+    }
+
+    /// The struct field that could not be resolved, and why.
+    pub fn take_field_error(&self) -> Option<(String, String)> {
+        self.struct_fields.error.lock().take()
+    }
+}
+
+impl ContextProvider for Provider<'_> {
+    fn get_table_source(&self, name: TableReference) -> Result<Arc<dyn TableSource>> {
+        self.catalog.table(name).map(provider_as_source)
+    }
+
+    fn get_table_function_source(
+        &self,
+        name: &str,
+        args: Vec<Expr>,
+    ) -> Result<Arc<dyn TableSource>> {
+        let state = self.catalog.state;
+        let functions = state.table_functions();
+        let known: Vec<_> = functions.keys().map(String::as_str).collect();
+        let function = &functions[resolve_name("table function", name.trim_matches('"'), &known)?];
+        let context = SimplifyContext::builder()
+            .with_config_options(Arc::clone(state.config_options()))
+            .with_query_execution_start_time(state.execution_props().query_execution_start_time);
+        let simplifier = ExprSimplifier::new(context.build());
+        let constant = |arg| simplifier.simplify(simplifier.coerce(arg, &DFSchema::empty())?);
+        let args = args.into_iter().map(constant).collect::<Result<Vec<_>>>()?;
+        let table = function.create_table_provider_with_args(TableFunctionArgs::new(&args, state));
+        table.map(provider_as_source)
+    }
+
+    fn create_cte_work_table(&self, name: &str, schema: SchemaRef) -> Result<Arc<dyn TableSource>> {
+        Ok(provider_as_source(Arc::new(CteWorkTable::new(name, schema))))
+    }
+
+    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
+        &self.expr_planners
+    }
+
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &self.relation_planners
+    }
+
+    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        self.catalog.state.scalar_functions().get(name).cloned()
+    }
+
+    fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
+        self.catalog.state.higher_order_functions().get(name).cloned()
+    }
+
+    fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
+        self.catalog.state.aggregate_functions().get(name).cloned()
+    }
+
+    fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
+        self.catalog.state.window_functions().get(name).cloned()
+    }
+
+    fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
+        None
+    }
+
+    fn options(&self) -> &ConfigOptions {
+        self.catalog.state.config_options()
+    }
+
+    fn udf_names(&self) -> Vec<String> {
+        self.catalog.state.scalar_functions().keys().cloned().collect()
+    }
+
+    fn higher_order_function_names(&self) -> Vec<String> {
+        let functions = self.catalog.state.higher_order_functions();
+        functions.keys().cloned().collect()
+    }
+
+    fn udaf_names(&self) -> Vec<String> {
+        self.catalog.state.aggregate_functions().keys().cloned().collect()
+    }
+
+    fn udwf_names(&self) -> Vec<String> {
+        self.catalog.state.window_functions().keys().cloned().collect()
+    }
+}

@@ -1,0 +1,163 @@
+//! From a parsed statement to a logical plan, which is not optimised yet.
+//!
+//! It opens the tables that the statement names, binds its names, and runs DataFusion's SQL planner.
+//! CREATE EXTERNAL TABLE and the target of COPY take their own way, since every path must pass the
+//! server's rules of access.
+
+use datafusion::common::{DataFusionError, Result, SchemaError, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement as PlanStatement};
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
+use datafusion::sql::planner::{ParserOptions, SqlToRel};
+use datafusion::sql::sqlparser::ast;
+use flightx_tables::Access;
+use flightx_tables::copy::{CopyRequest, CopyTarget};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use crate::bind::{self, AliasCase, Binder, Catalog, Provider, at_name, reword};
+use crate::options::{option, unquote};
+use crate::statement::Syntax;
+use crate::{external, rewrite};
+
+pub enum Planned {
+    /// To be executed by the caller.
+    Plan(LogicalPlan),
+    /// CREATE EXTERNAL TABLE, which has been carried out.
+    Done,
+    Copy {
+        query: LogicalPlan,
+        target: Box<CopyTarget>,
+    },
+}
+
+/// Plans one statement. It recurses as deep as the statement is nested, like DataFusion's planner.
+pub fn plan<'a>(
+    state: &'a SessionState,
+    access: &'a Access,
+    syntax: Syntax,
+) -> BoxFuture<'a, Result<Planned>> {
+    let planning = async move {
+        match *syntax.0 {
+            Statement::CreateExternalTable(create) => {
+                external::create(state, access, create).await.map(|()| Planned::Done)
+            }
+            Statement::CopyTo(copy) => plan_copy(state, access, copy).await,
+            other => plan_ordinary(state, access, other).await.map(Planned::Plan),
+        }
+    };
+    planning.boxed()
+}
+
+async fn plan_copy(
+    state: &SessionState,
+    access: &Access,
+    copy: CopyToStatement,
+) -> Result<Planned> {
+    let keys = copy.partitioned_by.iter().map(|key| unquote(key)).collect();
+    let options: Vec<_> = copy.options.iter().map(option).collect();
+    let request =
+        CopyRequest::new(access, &copy.target, keys, copy.stored_as.as_deref(), &options)?;
+    let query = plan_ordinary(state, access, source_of(copy.source)?).await?;
+    let target = request.for_query(query.schema().inner())?;
+    Ok(Planned::Copy { query, target: Box::new(target) })
+}
+
+fn source_of(source: CopyToSource) -> Result<Statement> {
+    let query = match source {
+        CopyToSource::Query(query) => query,
+        CopyToSource::Relation(name) => bind::select_all(bind::table_factor(name))?,
+    };
+    Ok(Statement::Statement(Box::new(ast::Statement::Query(query))))
+}
+
+/// The statement in sqlparser's own syntax, or `None` for one that holds no names.
+fn core(statement: &mut Statement) -> Result<Option<&mut ast::Statement>> {
+    match statement {
+        Statement::Statement(statement) => Ok(Some(statement)),
+        Statement::Reset(_) => Ok(None),
+        Statement::CreateExternalCatalog(_) => {
+            plan_err!("flightx has no external catalogs; use CREATE EXTERNAL TABLE")
+        }
+        Statement::Explain(_) | Statement::CreateExternalTable(_) | Statement::CopyTo(_) => {
+            plan_err!("this statement cannot be part of another")
+        }
+    }
+}
+
+async fn plan_ordinary(
+    state: &SessionState,
+    access: &Access,
+    mut statement: Statement,
+) -> Result<LogicalPlan> {
+    let mut catalog = Catalog::new(state);
+    let mut definition = None;
+    let mut may_retry = false;
+    if let Some(core) = core(&mut statement)? {
+        if let ast::Statement::CreateView(_) = core {
+            definition = Some(core.to_string());
+        }
+        catalog.load(access, core).await?;
+        may_retry = bind::is_shallow_with_capital_alias(core);
+    }
+    // DataFusion cannot always tell an alias from a column of the same spelling, as in
+    // `SELECT Fare + 1 AS Fare ... ORDER BY t.Fare`. Its own lower-case aliases avoid that.
+    let spare = may_retry.then(|| statement.clone());
+    let mut plan = match (bind_and_plan(&catalog, statement, AliasCase::Kept), spare) {
+        (Err(Failure { error, is_clash }), Some(spare)) if is_clash => {
+            bind_and_plan(&catalog, spare, AliasCase::Lower).map_err(|_| error)?
+        }
+        (planned, _) => planned.map_err(|failure| failure.error)?,
+    };
+    match &mut plan {
+        LogicalPlan::Ddl(DdlStatement::CreateView(view)) => view.definition = definition,
+        // One of these names the folder for spill files.
+        LogicalPlan::Statement(PlanStatement::SetVariable(set))
+            if access.is_restricted() && set.variable.starts_with("datafusion.runtime.") =>
+        {
+            return plan_err!("setting {} is not allowed on a server", set.variable);
+        }
+        _ => {}
+    }
+    rewrite::correct(plan)
+}
+
+struct Failure {
+    error: DataFusionError,
+    /// Whether two columns of one name were the cause.
+    is_clash: bool,
+}
+
+impl From<DataFusionError> for Failure {
+    fn from(error: DataFusionError) -> Self {
+        let is_clash = false;
+        Self { error, is_clash }
+    }
+}
+
+fn bind_and_plan(
+    catalog: &Catalog<'_>,
+    mut statement: Statement,
+    alias_case: AliasCase,
+) -> Result<LogicalPlan, Failure> {
+    let mut binder = Binder::new(catalog);
+    binder.alias_case = alias_case;
+    if let Some(core) = core(&mut statement)? {
+        binder.statement(core)?;
+    }
+    let provider = Provider::new(catalog);
+    let options = ParserOptions::from(&catalog.state.config_options().sql_parser)
+        .with_enable_ident_normalization(true);
+    let planned = SqlToRel::new_with_options(&provider, options).statement_to_plan(statement);
+    planned.map_err(|error| Failure {
+        is_clash: matches!(
+            error.find_root(),
+            DataFusionError::SchemaError(cause, _)
+                if !matches!(**cause, SchemaError::FieldNotFound { .. })
+        ),
+        error: match provider.take_field_error() {
+            Some((name, message)) => at_name(&message, &name, &binder.doubts),
+            None => reword(error, &binder.doubts),
+        },
+    })
+}
