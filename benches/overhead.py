@@ -2,7 +2,7 @@
 """Profiles a cluster on TPC-H at scale 1, and prints the share of its CPU that statistics take.
 
 They cannot be switched off, so samples are counted instead: those with a function of the
-statistics anywhere on their stack. Needs Linux's `perf`.
+statistics anywhere on their stack. Needs Linux's `perf`, and a binary that has its symbols.
 """
 
 import argparse
@@ -16,15 +16,16 @@ from pathlib import Path
 from suite import report
 from suite.cluster import Cluster
 from suite.processes import Processes
-from suite.tools import Tools
+from suite.tools import Tools, build
 
 ROOT = Path(__file__).resolve().parent.parent
+SYMBOLS = "profile.release.package.flightx.strip=false"
 # A driver runs inside `Clock::driver`, so that frame alone does not count.
 KINDS = {
     "reading the time, DataFusion's own metrics too": r"clock_gettime|Timespec|\[vdso\]",
-    "tasks' clocks": r"task::clock::(Alarm::update|Dial|Waiting|Clock::(start|stop|times))",
-    "gathering and sending": r"Task::stats|task::stats::|buffer::stats::|::heartbeat|serde_json::",
-    "plans and history": r"flightx_planner::explain::|coordinator::queries::Quer(ies|y::[^u])",
+    "tasks' clocks": r"runtime::clock::(DriverWaker::update|ClockState|Waiting|Clock::(st|times))",
+    "gathering and sending": r"Task::stats|(runtime|buffer)::stats::|::heartbeat|serde_json::",
+    "plans and history": r"flightx_planner::explain::|history::(History|query::Query::[^u])",
 }
 
 
@@ -49,9 +50,12 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "perf.data")
-        profile(Tools(ROOT, options.data, options.flightx_bin, options.benches_bin, None), output)
+        binary = options.flightx_bin or build(ROOT, "flightx", "--workspace", "--config", SYMBOLS)
+        profile(Tools(ROOT, options.data, binary, options.benches_bin, None), output)
         script = ["perf", "script", "--no-inline", "-F", "ip,sym,dso", "-i", str(output)]
         stacks = subprocess.check_output(script, text=True).strip().split("\n\n")
+    if not any("flightx_runtime" in stack for stack in stacks):
+        raise SystemExit(f"the binary has no symbols: build it with --config {SYMBOLS}")
     rows = []
     for kind, pattern in (KINDS | {"**any of these**": "|".join(KINDS.values())}).items():
         samples = sum(re.search(pattern, stack) is not None for stack in stacks)
