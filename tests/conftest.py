@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from flights import drop_all
+from sql_cases import Lake
 from support import BINARY, DEADLINE_SECONDS, Cluster
 from watched import write_table
 
@@ -25,6 +26,20 @@ def server(shared_server):
     """A server without tables, whose exchanges are dropped after each test."""
     yield shared_server
     drop_all(shared_server)
+
+
+@pytest.fixture(scope="module")
+def sql_server(tmp_path_factory):
+    folder = tmp_path_factory.getbasetemp()
+    with Cluster() as cluster:
+        yield cluster.serve("--workers", 3, "--allow-read", folder, "--allow-write", folder)
+
+
+@pytest.fixture
+def lake(sql_server, tmp_path):
+    lake = Lake(sql_server, tmp_path)
+    yield lake
+    lake.close()
 
 
 @pytest.fixture(scope="module")

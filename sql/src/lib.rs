@@ -11,13 +11,15 @@
 mod bind;
 mod external;
 mod functions;
+mod language;
 mod options;
 mod plan;
 mod rewrite;
 mod statement;
+mod types;
 mod walk;
 
-pub use functions::with_language;
+pub use language::with_language;
 pub use plan::{Planned, plan};
 pub use statement::{
     ExchangeSpec, Explain, Format, INTERNAL_PREFIX, Listing, MAX_SQL_BYTES, Statement, Syntax,
