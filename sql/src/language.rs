@@ -6,10 +6,11 @@
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionConfig;
 
-use crate::{functions, types};
+use crate::{functions, optimize, support_functions, types};
 
 /// Gives a node's state its functions, and `config` with the settings that binding relies on.
 pub fn with_language(builder: SessionStateBuilder, config: SessionConfig) -> SessionStateBuilder {
     let builder = builder.with_config(config.with_information_schema(true)).with_default_features();
+    let builder = support_functions::install(optimize::install(builder));
     functions::install(types::install(builder))
 }

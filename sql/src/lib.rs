@@ -2,24 +2,32 @@
 //!
 //! ```text
 //! text -> statement (flightx's own statements, and limits)
-//!      -> plan -> bind (names in any letter case, paths as tables) -> DataFusion's planner -> rewrite
+//!      -> plan -> clauses (honoured or refused) -> bind (names, USING, PIVOT) -> DataFusion's planner
+//!              -> rewrite (subqueries, shared CTEs)
+//!      -> optimize
 //! ```
 //!
 //! The server calls [`parse`], carries out flightx's own statements itself, and gives the others to
 //! [`plan`]. This crate is the inside of the `flightx` server, and its items are not a stable API.
 
 mod bind;
+mod clauses;
 mod external;
+mod hidden_names;
 mod functions;
 mod language;
+mod optimize;
 mod options;
 mod plan;
 mod rewrite;
 mod statement;
+mod support_functions;
+mod syntax;
 mod types;
 mod walk;
 
 pub use language::with_language;
+pub use optimize::optimize;
 pub use plan::{Planned, plan};
 pub use statement::{
     ExchangeSpec, Explain, Format, INTERNAL_PREFIX, Listing, MAX_SQL_BYTES, Statement, Syntax,

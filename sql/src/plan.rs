@@ -4,7 +4,7 @@
 //! CREATE EXTERNAL TABLE and the target of COPY take their own way, since every path must pass the
 //! server's rules of access.
 
-use datafusion::common::{DataFusionError, Result, SchemaError, plan_err};
+use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement as PlanStatement};
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
@@ -15,10 +15,11 @@ use flightx_tables::copy::{CopyRequest, CopyTarget};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use crate::bind::{self, AliasCase, Binder, Catalog, Provider, at_name, reword};
+use crate::bind::{Binder, Catalog, Naming, Provider, at_name, is_clash, reword};
+use crate::syntax::{is_safe_to_clone, select_all, table_factor};
 use crate::options::{option, unquote};
 use crate::statement::Syntax;
-use crate::{external, rewrite};
+use crate::{clauses, external, rewrite};
 
 pub enum Planned {
     /// To be executed by the caller.
@@ -66,7 +67,7 @@ async fn plan_copy(
 fn source_of(source: CopyToSource) -> Result<Statement> {
     let query = match source {
         CopyToSource::Query(query) => query,
-        CopyToSource::Relation(name) => bind::select_all(bind::table_factor(name))?,
+        CopyToSource::Relation(name) => select_all(table_factor(name))?,
     };
     Ok(Statement::Statement(Box::new(ast::Statement::Query(query))))
 }
@@ -97,18 +98,23 @@ async fn plan_ordinary(
         if let ast::Statement::CreateView(_) = core {
             definition = Some(core.to_string());
         }
+        clauses::honour_or_refuse(core, state)?;
         catalog.load(access, core).await?;
-        may_retry = bind::is_shallow_with_capital_alias(core);
+        may_retry = is_safe_to_clone(core);
     }
-    // DataFusion cannot always tell an alias from a column of the same spelling, as in
-    // `SELECT Fare + 1 AS Fare ... ORDER BY t.Fare`. Its own lower-case aliases avoid that.
+    // DataFusion allows no two columns of one name, and cannot always tell an alias from a column of
+    // the same spelling, as in `SELECT Fare + 1 AS Fare ... ORDER BY t.Fare`. Other names avoid both.
     let spare = may_retry.then(|| statement.clone());
-    let mut plan = match (bind_and_plan(&catalog, statement, AliasCase::Kept), spare) {
-        (Err(Failure { error, is_clash }), Some(spare)) if is_clash => {
-            bind_and_plan(&catalog, spare, AliasCase::Lower).map_err(|_| error)?
+    let mut planned = bind_and_plan(&catalog, statement, Naming::AsWritten);
+    for naming in [Naming::LowerCase, Naming::Hidden] {
+        if let (Err(Failure { is_clash: true, .. }), Some(spare)) = (&planned, &spare) {
+            let again = bind_and_plan(&catalog, spare.clone(), naming);
+            if !again.as_ref().is_err_and(|failure| failure.is_clash) {
+                planned = again;
+            }
         }
-        (planned, _) => planned.map_err(|failure| failure.error)?,
-    };
+    }
+    let mut plan = planned.map_err(|failure| failure.error)?;
     match &mut plan {
         LogicalPlan::Ddl(DdlStatement::CreateView(view)) => view.definition = definition,
         // One of these names the folder for spill files.
@@ -119,7 +125,7 @@ async fn plan_ordinary(
         }
         _ => {}
     }
-    rewrite::correct(plan)
+    Ok(plan)
 }
 
 struct Failure {
@@ -138,26 +144,24 @@ impl From<DataFusionError> for Failure {
 fn bind_and_plan(
     catalog: &Catalog<'_>,
     mut statement: Statement,
-    alias_case: AliasCase,
+    naming: Naming,
 ) -> Result<LogicalPlan, Failure> {
     let mut binder = Binder::new(catalog);
-    binder.alias_case = alias_case;
+    binder.naming = naming;
     if let Some(core) = core(&mut statement)? {
         binder.statement(core)?;
     }
     let provider = Provider::new(catalog);
     let options = ParserOptions::from(&catalog.state.config_options().sql_parser)
-        .with_enable_ident_normalization(true);
+        .with_enable_ident_normalization(true).with_collect_spans(true);
     let planned = SqlToRel::new_with_options(&provider, options).statement_to_plan(statement);
-    planned.map_err(|error| Failure {
-        is_clash: matches!(
-            error.find_root(),
-            DataFusionError::SchemaError(cause, _)
-                if !matches!(**cause, SchemaError::FieldNotFound { .. })
-        ),
+    let plan = planned.map_err(|error| Failure {
+        is_clash: is_clash(&error),
         error: match provider.take_field_error() {
             Some((name, message)) => at_name(&message, &name, &binder.doubts),
-            None => reword(error, &binder.doubts),
+            None => reword(error, &binder.doubts, catalog.state),
         },
-    })
+    })?;
+    let plan = rewrite::correct(plan, &binder.repeated_ctes)?;
+    Ok(if naming == Naming::Hidden { rewrite::reveal_names(plan)? } else { plan })
 }

@@ -7,6 +7,7 @@
 use std::ops::ControlFlow;
 
 use datafusion::common::{DataFusionError, Result};
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
     Expr, ObjectName, Query, Select, TableFactor, VisitMut, VisitorMut,
 };
@@ -42,6 +43,15 @@ pub(crate) fn walk(syntax: &mut impl VisitMut, pass: &mut dyn Pass) -> Result<()
     let mut visitor = Visitor { pass, error: None };
     let _ = syntax.visit(&mut visitor);
     visitor.error.map_or(Ok(()), Err)
+}
+
+/// As [`walk`], for one of DataFusion's statements.
+pub(crate) fn walk_statement(statement: &mut Statement, pass: &mut dyn Pass) -> Result<()> {
+    match statement {
+        Statement::Statement(statement) => walk(statement, pass),
+        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => walk(query, pass),
+        _ => Ok(()),
+    }
 }
 
 struct Visitor<'a> {

@@ -21,7 +21,7 @@ use flightx_tables::{parquet_stem, text_format};
 use futures::FutureExt;
 
 use super::idents::{error_at, respell};
-use super::syntax::{select_all, table_factor};
+use crate::syntax::{select_all, table_factor};
 use crate::walk::{Pass, walk};
 
 type Loaded = Result<Arc<dyn TableProvider>, Arc<DataFusionError>>;

@@ -5,18 +5,19 @@
 use datafusion::common::Result;
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName,
-    OneOrManyWithParens, Query, SetExpr, TableFactor, Value, Values, VisitMut, WindowType,
+    OneOrManyWithParens, Query, TableFactor, Value, VisitMut, WindowType,
 };
 
-use super::binder::{Binder, Relation, Scope};
+use super::binder::Binder;
+use super::scope::{Relation, Scope};
 use super::idents::{idents, lower};
-use super::syntax::bare_query;
+use crate::syntax::{bare_query, no_rows};
 use crate::walk::{Pass, walk};
 
 impl Binder<'_> {
     /// Binds every expression and subquery in `syntax` within the current scope.
     pub fn expressions(&mut self, syntax: &mut impl VisitMut) -> Result<()> {
-        walk(syntax, &mut BindNames { binder: self, aggregates: 0, subquery: None })
+        walk(syntax, &mut BindNames { binder: self, aggregates: 0, subquery: None, replacement: None })
     }
 
     /// Respells the `t` of `t.*`, and returns its columns.
@@ -35,6 +36,8 @@ struct BindNames<'a, 'b> {
     /// A visitor cannot skip a subtree. So a subquery, bound in scopes of its own, waits here while
     /// the visitor walks an empty one.
     subquery: Option<Query>,
+    /// For the current name. It is bound already, so it goes in only as the visitor leaves.
+    replacement: Option<Expr>,
 }
 
 impl BindNames<'_, '_> {
@@ -42,12 +45,8 @@ impl BindNames<'_, '_> {
         let in_aggregate = self.aggregates > 0;
         match expr {
             Expr::Identifier(ident) => {
-                let parts = std::slice::from_mut(ident);
-                self.binder.column(parts, in_aggregate)?;
-                // As in `SELECT sum(x) AS x ... HAVING sum(x) > 0`.
-                if in_aggregate && let Some(table) = self.binder.hidden_by_alias(&ident.value) {
-                    *expr = Expr::CompoundIdentifier(vec![table, ident.clone()]);
-                }
+                let bound = self.binder.column(std::slice::from_mut(ident), in_aggregate)?;
+                self.replacement = bound.and_then(|bound| bound.replacement);
             }
             Expr::CompoundIdentifier(parts) => drop(self.binder.column(parts, in_aggregate)?),
             Expr::CompoundFieldAccess { root, access_chain } => {
@@ -98,6 +97,7 @@ impl BindNames<'_, '_> {
 
     fn function(&mut self, function: &mut Function) -> Result<()> {
         idents(&mut function.name).for_each(lower);
+        self.binder.doubts.extend(idents(&mut function.name).next_back().map(|name| name.clone()));
         self.aggregates += usize::from(self.is_aggregate(function));
         match &mut function.over {
             Some(WindowType::NamedWindow(name)) => lower(name),
@@ -127,6 +127,10 @@ impl Pass for BindNames<'_, '_> {
     }
 
     fn leave_expr(&mut self, expr: &mut Expr) {
+        if let Some(replacement) = self.replacement.take() {
+            *expr = replacement;
+            return;
+        }
         match expr {
             Expr::Function(function) => self.aggregates -= usize::from(self.is_aggregate(function)),
             Expr::Lambda(_) => drop(self.binder.scopes.pop()),
@@ -136,11 +140,7 @@ impl Pass for BindNames<'_, '_> {
 
     fn enter_query(&mut self, query: &mut Query) -> Result<()> {
         self.binder.query(query)?;
-        let empty = bare_query(SetExpr::Values(Values {
-            explicit_row: false,
-            value_keyword: false,
-            rows: Vec::new(),
-        }));
+        let empty = bare_query(no_rows());
         self.subquery = Some(std::mem::replace(query, empty));
         Ok(())
     }

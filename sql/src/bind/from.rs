@@ -1,53 +1,103 @@
 //! Binds a FROM clause: its tables, their aliases and their joins.
 //!
-//! Each table becomes a relation in the current scope. Where USING or NATURAL meets a key that the two
-//! sides spell differently, the right side's column is renamed.
+//! Each table becomes a relation in the current scope. `using` merges the keys of a join, and names them
+//! by their tables, so a FROM clause with such a join gives every table a name first.
 
 use datafusion::common::{Result, TableReference};
 use datafusion::sql::sqlparser::ast::{
-    Ident, Join, JoinConstraint, JoinOperator, ObjectName, TableAlias, TableFactor, TableWithJoins,
+    Ident, Join, JoinConstraint, JoinOperator, ObjectName, Spanned, TableAlias, TableFactor,
+    TableWithJoins,
 };
 use flightx_tables::name_of;
 use flightx_tables::names::{find, same};
 
-use super::binder::{Binder, Relation, column_names};
+use super::binder::{Binder, Cte};
 use super::catalog::Found;
-use super::idents::{Names, aliased, choose, error_at, idents, respell, respellings};
+use super::idents::{Names, UNNAMED, aliased, choose, error_at, idents, respell, respellings};
+use super::pivot;
 use super::planners::rename;
-use super::syntax::table_alias;
+use super::scope::{Relation, Scope};
+use super::using::KeyFrom;
+use crate::syntax::{derived, quoted, select_all, table_alias, take_factor};
+
+fn constraint(operator: &mut JoinOperator) -> Option<(&mut JoinConstraint, KeyFrom)> {
+    use JoinOperator as Op;
+    Some(match operator {
+        Op::Join(c) | Op::Inner(c) | Op::CrossJoin(c) | Op::StraightJoin(c) => (c, KeyFrom::Left),
+        Op::Left(c) | Op::LeftOuter(c) | Op::AsOf { constraint: c, .. } => (c, KeyFrom::Left),
+        Op::Right(c) | Op::RightOuter(c) => (c, KeyFrom::Right),
+        Op::FullOuter(c) => (c, KeyFrom::Either),
+        Op::Semi(c) | Op::LeftSemi(c) | Op::RightSemi(c) => (c, KeyFrom::Neither),
+        Op::Anti(c) | Op::LeftAnti(c) | Op::RightAnti(c) => (c, KeyFrom::Neither),
+        _ => return None,
+    })
+}
+
+fn merges_keys(from: &mut TableWithJoins) -> bool {
+    let is_inside = |factor: &mut TableFactor| match factor {
+        TableFactor::NestedJoin { table_with_joins, .. } => merges_keys(table_with_joins),
+        _ => false,
+    };
+    let merges = |join: &mut Join| {
+        let constraint = constraint(&mut join.join_operator);
+        matches!(constraint, Some((JoinConstraint::Using(_) | JoinConstraint::Natural, _))) || is_inside(&mut join.relation)
+    };
+    is_inside(&mut from.relation) || from.joins.iter_mut().any(merges)
+}
 
 impl Binder<'_> {
+    pub(super) fn from(&mut self, from: &mut [TableWithJoins]) -> Result<()> {
+        if from.iter_mut().any(merges_keys) {
+            from.iter_mut().for_each(|tables| self.name_tables(tables));
+        }
+        from.iter_mut().try_for_each(|tables| self.joined(tables))
+    }
+
+    fn name_tables(&mut self, from: &mut TableWithJoins) {
+        for factor in from.joins.iter_mut().map(|join| &mut join.relation).chain([&mut from.relation]) {
+            match factor {
+                TableFactor::NestedJoin { table_with_joins, alias: None } => self.name_tables(table_with_joins),
+                TableFactor::Table { alias: alias @ None, args: Some(_), .. }
+                | TableFactor::Derived { alias: alias @ None, .. }
+                | TableFactor::Function { alias: alias @ None, .. }
+                | TableFactor::UNNEST { alias: alias @ None, .. }
+                | TableFactor::Pivot { alias: alias @ None, .. }
+                | TableFactor::Unpivot { alias: alias @ None, .. } => {
+                    *alias = Some(table_alias(quoted(&format!("$table{}", self.next_number()))));
+                }
+                _ => {}
+            }
+        }
+    }
+
     pub fn joined(&mut self, from: &mut TableWithJoins) -> Result<()> {
         let left = self.scope().relations.len();
         self.factor(&mut from.relation)?;
-        let mut joins = from.joins.iter_mut();
-        joins.try_for_each(|join| self.join(left, join))
+        from.joins.iter_mut().try_for_each(|join| self.join(left, join))
     }
 
     /// Joins to the current scope's relations from number `left` on.
-    pub fn join(&mut self, left: usize, join: &mut Join) -> Result<()> {
-        use JoinOperator as Op;
-        let right = self.scope().relations.len();
-        self.factor(&mut join.relation)?;
-        let constraint = match &mut join.join_operator {
-            Op::AsOf { match_condition, constraint } => {
-                self.expressions(match_condition)?;
-                constraint
-            }
-            Op::Join(c) | Op::Inner(c) | Op::CrossJoin(c) | Op::StraightJoin(c) => c,
-            Op::Left(c) | Op::LeftOuter(c) | Op::Right(c) | Op::RightOuter(c) => c,
-            Op::FullOuter(c) | Op::Semi(c) | Op::LeftSemi(c) | Op::RightSemi(c) => c,
-            Op::Anti(c) | Op::LeftAnti(c) | Op::RightAnti(c) => c,
-            _ => return Ok(()),
-        };
-        let relations = &self.scope().relations;
-        let lefts: Names = column_names(&relations[left..right]).map(Into::into).collect();
-        let rights: Names = column_names(&relations[right..]).map(Into::into).collect();
+    fn join(&mut self, left: usize, join: &mut Join) -> Result<()> {
+        let right = self.join_relation(join)?;
+        let sides = [left..right, right..self.scope().relations.len()];
+        if let Some((constraint @ (JoinConstraint::Using(_) | JoinConstraint::Natural), from)) = constraint(&mut join.join_operator) {
+            self.scope().merge_keys(constraint, sides, from, join.relation.span())?;
+        }
+        self.drop_unseen_side(&join.join_operator, left, right);
+        Ok(())
+    }
+
+    /// As `join`, in a pipe. Its left side has no name, so USING stays, and the right side's key is
+    /// renamed if the two are spelled differently.
+    pub(super) fn join_by_spelling(&mut self, left: usize, join: &mut Join) -> Result<()> {
+        let right = self.join_relation(join)?;
+        let scope = self.scope();
+        let lefts: Names = scope.columns(left..right).map(Into::into).collect();
+        let rights: Names = scope.columns(right..scope.relations.len()).map(Into::into).collect();
         let mut renames = Vec::new();
-        match constraint {
-            JoinConstraint::On(condition) => self.expressions(condition)?,
-            JoinConstraint::Natural => renames = respellings(&lefts, &rights),
-            JoinConstraint::Using(keys) => {
+        match constraint(&mut join.join_operator) {
+            Some((JoinConstraint::Natural, _)) => renames = respellings(&lefts, &rights),
+            Some((JoinConstraint::Using(keys), _)) => {
                 for key in keys.iter_mut().flat_map(idents) {
                     self.doubts.push(key.clone());
                     let own = choose(&mut key.clone(), rights.iter().map(String::as_str))?;
@@ -56,35 +106,60 @@ impl Binder<'_> {
                     renames.extend(differing.map(|(own, shared)| (own.into(), shared.into())));
                 }
             }
-            JoinConstraint::None => {}
+            _ => {}
         }
-        let relations = &mut self.scope().relations;
         if !renames.is_empty() {
             rename(&mut join.relation, &renames);
-            for relation in &mut relations[right..] {
-                for (old, new) in &renames {
-                    if let Some(column) = relation.columns.iter_mut().find(|c| *c == old) {
-                        column.clone_from(new);
-                        relation.renames.push((old.clone(), new.clone()));
-                    }
+        }
+        for relation in &mut self.scope().relations[right..] {
+            for (old, new) in &renames {
+                if let Some(column) = relation.columns.iter_mut().find(|c| *c == old) {
+                    column.clone_from(new);
+                    relation.renames.push((old.clone(), new.clone()));
                 }
             }
         }
-        match join.join_operator {
-            Op::LeftSemi(_) | Op::LeftAnti(_) => relations.truncate(right),
-            Op::RightSemi(_) | Op::RightAnti(_) => drop(relations.drain(left..right)),
-            _ => {}
-        }
+        self.drop_unseen_side(&join.join_operator, left, right);
         Ok(())
+    }
+
+    /// Binds a join's right side and its conditions. Returns the number of that side's first relation.
+    fn join_relation(&mut self, join: &mut Join) -> Result<usize> {
+        let right = self.scope().relations.len();
+        self.factor(&mut join.relation)?;
+        if let JoinOperator::AsOf { match_condition, .. } = &mut join.join_operator {
+            self.expressions(match_condition)?;
+        }
+        if let Some((JoinConstraint::On(condition), _)) = constraint(&mut join.join_operator) {
+            self.expressions(condition)?;
+        }
+        Ok(right)
+    }
+
+    fn drop_unseen_side(&mut self, operator: &JoinOperator, left: usize, right: usize) {
+        let scope = self.scope();
+        let unseen = match operator {
+            JoinOperator::LeftSemi(_) | JoinOperator::LeftAnti(_) => right..scope.relations.len(),
+            JoinOperator::RightSemi(_) | JoinOperator::RightAnti(_) => left..right,
+            _ => return,
+        };
+        scope.merged_keys.retain(|key| !unseen.contains(&key.first_relation));
+        for key in scope.merged_keys.iter_mut().filter(|key| key.first_relation >= unseen.end) {
+            key.first_relation -= unseen.len();
+        }
+        scope.relations.drain(unseen);
     }
 
     /// Adds the relations of `factor` to the current scope.
     pub fn factor(&mut self, factor: &mut TableFactor) -> Result<()> {
+        self.simplify(factor)?;
         let mut qualifier = Vec::new();
+        let mut implied_parts = 0;
         let mut columns = Names::new();
         let alias = match factor {
             TableFactor::Table { name, alias, args: None, .. } => {
                 (qualifier, columns) = self.table(name, alias)?;
+                implied_parts = qualifier.len().saturating_sub(name.0.len());
                 alias
             }
             TableFactor::Table { alias, args, .. } => {
@@ -99,6 +174,7 @@ impl Binder<'_> {
             }
             TableFactor::UNNEST { alias, array_exprs, .. } => {
                 self.expressions(array_exprs)?;
+                columns.push(UNNAMED.to_owned());
                 alias
             }
             TableFactor::Derived { lateral, subquery, alias, .. } => {
@@ -124,9 +200,31 @@ impl Binder<'_> {
         if let Some(alias) = alias {
             let (name, names) = aliased(alias, columns);
             (qualifier, columns) = (vec![name], names);
+            implied_parts = 0;
         }
-        let relation = Relation::new(qualifier, columns);
+        let relation = Relation { implied_parts, ..Relation::new(qualifier, columns) };
         self.scope().relations.push(relation);
+        Ok(())
+    }
+
+    /// Makes a subquery of a PIVOT, an UNPIVOT, or an aliased join that merges keys.
+    fn simplify(&mut self, factor: &mut TableFactor) -> Result<()> {
+        match factor {
+            TableFactor::Pivot { table, .. } | TableFactor::Unpivot { table, .. } => {
+                self.scopes.push(Scope::default());
+                self.factor(table)?;
+                let columns = self.scope().all_columns().map(Into::into).collect();
+                self.scopes.pop();
+                *factor = pivot::as_subquery(take_factor(factor), &columns)?;
+            }
+            TableFactor::NestedJoin { table_with_joins, alias: alias @ Some(_) } => {
+                if merges_keys(table_with_joins) {
+                    let alias = alias.take();
+                    *factor = derived(select_all(take_factor(factor))?, alias);
+                }
+            }
+            _ => {}
+        }
         Ok(())
     }
 
@@ -137,9 +235,11 @@ impl Binder<'_> {
         alias: &mut Option<TableAlias>,
     ) -> Result<(Vec<String>, Names)> {
         if let [ident] = idents(name).collect::<Vec<_>>().as_mut_slice() {
-            let known = self.ctes.iter().map(|(name, _)| name.as_str());
+            let known = self.ctes.iter().map(|cte| cte.name.as_str());
             let found = find("table", &ident.value, known).map_err(|m| error_at(&m, ident))?;
-            if let Some((name, columns)) = self.ctes.iter().rfind(|cte| Some(&*cte.0) == found) {
+            if let Some(place) = self.ctes.iter().rposition(|cte| Some(&*cte.name) == found) {
+                let Cte { name, columns, uses } = &mut self.ctes[place];
+                *uses += 1;
                 respell(ident, name);
                 // DataFusion puts the name of a recursive CTE's own rows in lower case.
                 if ident.quote_style.is_some() {

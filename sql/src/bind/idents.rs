@@ -10,6 +10,9 @@ use flightx_tables::names::{find, fold};
 /// The names of a relation's columns.
 pub(super) type Names = Vec<String>;
 
+/// Among [`Names`], a column that DataFusion names after its expression.
+pub(super) const UNNAMED: &str = "\0";
+
 /// Respells `ident` as the one of `columns` that it means, if any.
 pub(super) fn choose<'a>(
     ident: &mut Ident,
@@ -70,5 +73,5 @@ pub(super) fn respellings(left: &Names, right: &Names) -> Vec<(String, String)> 
         let shared = find("column", own, left.iter().map(String::as_str)).ok()??;
         (!right.iter().any(|name| name == shared)).then(|| (own.clone(), shared.to_owned()))
     };
-    right.iter().filter_map(respelling).collect()
+    right.iter().filter(|name| *name != UNNAMED).filter_map(respelling).collect()
 }

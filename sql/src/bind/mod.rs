@@ -4,8 +4,9 @@
 //! rewrites each name in the syntax tree before DataFusion plans it. What it cannot place it leaves
 //! alone, for DataFusion to accept or report.
 //!
-//! `catalog` has the tables and `binder` the scopes. `statement`, `query`, `from` and `expr` each bind
-//! the syntax of their name. `provider` and `planners` then run inside DataFusion's planner.
+//! `catalog` has the tables and `binder` the scopes. `statement`, `query`, `items`, `from` and `expr`
+//! each bind the syntax of their name. `using` and `pivot` rewrite syntax that depends on a table's
+//! columns. `provider` and `planners` then run inside DataFusion's planner.
 
 mod binder;
 mod catalog;
@@ -13,15 +14,17 @@ mod errors;
 mod expr;
 mod from;
 mod idents;
+mod items;
+mod pivot;
 mod planners;
 mod provider;
 mod query;
+mod scope;
 mod statement;
-mod syntax;
+mod using;
 
-pub(crate) use self::binder::{AliasCase, Binder};
+pub(crate) use self::binder::{Binder, Naming};
 pub(crate) use self::catalog::Catalog;
-pub(crate) use self::errors::{at_name, reword};
+pub(crate) use self::errors::{at_name, for_user, is_clash, reword};
 pub(crate) use self::idents::keep_spelling;
 pub(crate) use self::provider::Provider;
-pub(crate) use self::syntax::{is_shallow_with_capital_alias, select_all, table_factor};

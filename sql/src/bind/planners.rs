@@ -12,12 +12,12 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{
-    Ident, ObjectName, TableAliasColumnDef, TableFactor, TableWithJoins,
+    Ident, TableAliasColumnDef, TableFactor, TableWithJoins,
 };
 use flightx_tables::names::{find, nearest, not_found};
 use parking_lot::Mutex;
 
-use super::syntax::{table_alias, table_factor};
+use crate::syntax::{table_alias, take_factor};
 
 /// Respells the fields of structs for the planners that come after it.
 #[derive(Debug)]
@@ -100,7 +100,7 @@ pub(super) fn rename(factor: &mut TableFactor, renames: &[(String, String)]) {
     let mut alias = table_alias(Ident::new("renamed"));
     alias.name.quote_style = Some(MARK);
     alias.columns = names.map(TableAliasColumnDef::from_name).collect();
-    let relation = std::mem::replace(factor, table_factor(ObjectName(Vec::new())));
+    let relation = take_factor(factor);
     let joins = Vec::new();
     *factor = TableFactor::NestedJoin {
         table_with_joins: Box::new(TableWithJoins { relation, joins }),

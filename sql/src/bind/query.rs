@@ -1,23 +1,25 @@
 //! Binds a query clause by clause, in the order in which its names come into scope.
 //!
-//! That is WITH, FROM, WHERE, the select list, and then the clauses that also see its aliases. Each
+//! That is WITH, FROM, the select list, and then the clauses that also see its aliases. Each
 //! method returns the names of the result's columns, for the query around it.
 
 use datafusion::common::Result;
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Expr, Ident, NamedWindowExpr, OrderBy, PipeOperator, Query, Select,
-    SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetQuantifier, TableFactor,
-    WildcardAdditionalOptions, With,
+    CteAsMaterialized, Expr, GroupByExpr, NamedWindowExpr, OrderBy, PipeOperator, Query, Select,
+    SelectItem, SetExpr, SetQuantifier, With,
 };
 
-use super::binder::{AliasCase, Binder, Relation, Scope, column_names};
-use super::idents::{Names, aliased, choose, idents, keep_spelling, lower, respellings};
+use super::binder::{Binder, Cte};
+use super::idents::{Names, aliased, keep_spelling, lower, respellings};
 use super::planners::rename;
-use super::syntax::{bare_query, select_all};
+use super::scope::{Precedence, Relation, Scope};
+use crate::hidden_names::revealed;
+use crate::syntax::{bare_query, derived, select_all};
 
 impl Binder<'_> {
     pub fn query(&mut self, query: &mut Query) -> Result<Names> {
         let outer_ctes = self.ctes.len();
+        self.queries += 1;
         if let Some(with) = &mut query.with {
             self.with(with)?;
         }
@@ -36,7 +38,8 @@ impl Binder<'_> {
         }
         self.scopes.pop();
         self.expressions(&mut query.limit_clause)?;
-        self.ctes.truncate(outer_ctes);
+        self.share_repeated_ctes(query, outer_ctes);
+        self.queries -= 1;
         Ok(names)
     }
 
@@ -46,14 +49,30 @@ impl Binder<'_> {
             if let (true, SetExpr::SetOperation { left, right, .. }) = (with.recursive, &mut **body)
             {
                 let names = self.set_expr(left)?;
-                self.ctes.push(aliased(&mut cte.alias, names));
+                let (name, columns) = aliased(&mut cte.alias, names);
+                self.ctes.push(Cte { name, columns, uses: 0 });
                 self.set_expr(right)?;
+                self.ctes.last_mut().into_iter().for_each(|own| own.uses = 0);
             } else {
                 let names = self.query(&mut cte.query)?;
-                self.ctes.push(aliased(&mut cte.alias, names));
+                let (name, columns) = aliased(&mut cte.alias, names);
+                self.ctes.push(Cte { name, columns, uses: 0 });
             }
         }
         Ok(())
+    }
+
+    /// Ends the scope of the query's own CTEs. One that was read twice is marked MATERIALIZED, and
+    /// `rewrite` undoes that if it always gives the same rows.
+    fn share_repeated_ctes(&mut self, query: &mut Query, outer_ctes: usize) {
+        let makes_table = matches!(&*query.body, SetExpr::Select(select) if select.into.is_some());
+        let written = query.with.iter_mut().flat_map(|with| &mut with.cte_tables);
+        for (cte, Cte { name, uses, .. }) in written.zip(self.ctes.split_off(outer_ctes)) {
+            if uses > 1 && cte.materialized.is_none() && !makes_table {
+                cte.materialized = Some(CteAsMaterialized::Materialized);
+                self.repeated_ctes.push(name);
+            }
+        }
     }
 
     fn set_expr(&mut self, body: &mut SetExpr) -> Result<Names> {
@@ -72,12 +91,7 @@ impl Binder<'_> {
                 if let ByName | AllByName | DistinctByName = set_quantifier {
                     let renames = respellings(&names, &others);
                     if !renames.is_empty() {
-                        let mut side = TableFactor::Derived {
-                            lateral: false,
-                            subquery: Box::new(bare_query(right.as_ref().clone())),
-                            alias: None,
-                            sample: None,
-                        };
+                        let mut side = derived(Box::new(bare_query(right.as_ref().clone())), None);
                         rename(&mut side, &renames);
                         *right = select_all(side)?.body;
                     }
@@ -97,10 +111,7 @@ impl Binder<'_> {
 
     /// Fills the current scope, which must be a new one.
     fn select(&mut self, select: &mut Select, order_by: &mut Option<OrderBy>) -> Result<Names> {
-        for from in &mut select.from {
-            self.joined(from)?;
-        }
-        self.expressions(&mut select.selection)?;
+        self.from(&mut select.from)?;
         for window in &mut select.named_window {
             lower(&mut window.0);
             match &mut window.1 {
@@ -109,96 +120,30 @@ impl Binder<'_> {
             }
         }
         self.expressions(&mut select.named_window)?;
-        let names = self.items(&mut select.projection)?;
+        let names = self.items(std::mem::take(&mut select.projection))?;
+        self.expressions(&mut select.selection)?;
 
-        self.scope().outputs.clone_from(&names);
+        let outputs = names.iter().map(|name| revealed(name).unwrap_or(name).to_owned());
+        self.scope().outputs = outputs.collect();
         self.expressions(&mut select.group_by)?;
         self.expressions(&mut select.distribute_by)?;
-        self.scope().outputs_first = true;
+        let keys = grouped_columns(&select.group_by, &self.scope().items);
+        if select.having.is_some() || !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty()) {
+            self.scope().precedence = Precedence::Grouped(keys);
+        }
         self.expressions(&mut select.having)?;
         self.expressions(&mut select.qualify)?;
+        self.scope().precedence = Precedence::Outputs;
         self.expressions(&mut select.distinct)?;
         self.expressions(order_by)?;
+        select.projection = std::mem::take(&mut self.scope().items);
         Ok(names)
     }
 
-    fn items(&mut self, items: &mut [SelectItem]) -> Result<Names> {
-        let mut names = Names::new();
-        for item in items {
-            match item {
-                SelectItem::UnnamedExpr(expr) => {
-                    let mut inner = &mut *expr;
-                    while let Expr::Nested(nested) = inner {
-                        inner = nested;
-                    }
-                    let parts = match inner {
-                        Expr::Identifier(ident) => std::slice::from_mut(ident),
-                        Expr::CompoundIdentifier(parts) => parts,
-                        other => {
-                            self.expressions(other)?;
-                            continue;
-                        }
-                    };
-                    let bound = self.column(parts, false)?;
-                    let Some(bound) = bound.filter(|bound| bound.part + 1 == parts.len()) else {
-                        continue;
-                    };
-                    if bound.spelling != parts[bound.part].value {
-                        let alias = Ident::with_quote('"', &bound.spelling);
-                        *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
-                    }
-                    names.push(bound.spelling);
-                }
-                SelectItem::ExprWithAlias { expr, alias } => {
-                    self.expressions(expr)?;
-                    if self.alias_case == AliasCase::Lower && alias.quote_style.is_none() {
-                        alias.value.make_ascii_lowercase();
-                    }
-                    keep_spelling(alias);
-                    names.push(alias.value.clone());
-                }
-                SelectItem::Wildcard(options) => {
-                    let all = column_names(&self.scope().relations).map(Into::into).collect();
-                    names.extend(self.wildcard(all, options)?);
-                }
-                SelectItem::QualifiedWildcard(
-                    SelectItemQualifiedWildcardKind::ObjectName(name),
-                    options,
-                ) => {
-                    let all = self.wildcard_qualifier(name)?;
-                    names.extend(self.wildcard(all, options)?);
-                }
-                other => self.expressions(other)?,
-            }
-        }
+    fn pipe_items(&mut self, items: &mut Vec<SelectItem>) -> Result<Names> {
+        let names = self.items(std::mem::take(items))?;
+        *items = std::mem::take(&mut self.scope().items);
         Ok(names)
-    }
-
-    fn wildcard(
-        &mut self,
-        mut all: Names,
-        options: &mut WildcardAdditionalOptions,
-    ) -> Result<Names> {
-        for replacement in options.opt_replace.iter_mut().flat_map(|r| &mut r.items) {
-            self.expressions(&mut replacement.expr)?;
-            choose(&mut replacement.column_name, all.iter().map(String::as_str))?;
-        }
-        let excluded = match &mut options.opt_exclude {
-            Some(ExcludeSelectItem::Single(name)) => std::slice::from_mut(name),
-            Some(ExcludeSelectItem::Multiple(names)) => names,
-            None => &mut [][..],
-        };
-        let excluded = excluded.iter_mut().filter_map(|n| idents(n).next_back());
-        let excepted = options.opt_except.iter_mut().flat_map(|except| {
-            std::iter::once(&mut except.first_element).chain(&mut except.additional_elements)
-        });
-        for ident in excluded.chain(excepted) {
-            if choose(ident, all.iter().map(String::as_str))?.is_none() {
-                self.doubts.push(ident.clone());
-            }
-            all.retain(|name| *name != ident.value);
-        }
-        Ok(all)
     }
 
     /// Each step of `... |> WHERE ... |> SELECT ...` sees the names that the one before left.
@@ -209,19 +154,52 @@ impl Binder<'_> {
         }
         scope.relations.push(Relation::new(Vec::new(), names.clone()));
         scope.outputs.clear();
+        scope.merged_keys.clear();
         match operator {
-            PipeOperator::Select { exprs } => *names = self.items(exprs)?,
-            PipeOperator::Extend { exprs } => names.extend(self.items(exprs)?),
+            PipeOperator::Select { exprs } => *names = self.pipe_items(exprs)?,
+            PipeOperator::Extend { exprs } => names.extend(self.pipe_items(exprs)?),
             PipeOperator::As { alias } => {
                 keep_spelling(alias);
                 scope.relations = vec![Relation::new(vec![alias.value.clone()], names.clone())];
             }
             PipeOperator::Join(join) => {
-                self.join(0, join)?;
-                *names = column_names(&self.scope().relations).map(Into::into).collect();
+                self.join_by_spelling(0, join)?;
+                *names = self.scope().all_columns().map(Into::into).collect();
             }
             other => self.expressions(other)?,
         }
         Ok(())
     }
+}
+
+/// The names of the columns that are keys of the groups by themselves.
+fn grouped_columns(group_by: &GroupByExpr, items: &[SelectItem]) -> Names {
+    fn value(item: &SelectItem) -> Option<&Expr> {
+        match item {
+            SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+            _ => None,
+        }
+    }
+    let mut pending: Vec<&Expr> = match group_by {
+        GroupByExpr::All(_) => items.iter().filter_map(value).collect(),
+        GroupByExpr::Expressions(keys, _) => {
+            let position = |key: &Expr| match key {
+                Expr::Value(number) => number.to_string().parse::<usize>().ok()?.checked_sub(1),
+                _ => None,
+            };
+            keys.iter().map(|key| position(key).and_then(|at| value(items.get(at)?)).unwrap_or(key)).collect()
+        }
+    };
+    let mut names = Names::new();
+    while let Some(key) = pending.pop() {
+        match key {
+            Expr::Identifier(name) => names.push(name.value.clone()),
+            Expr::CompoundIdentifier(parts) => names.extend(parts.last().map(|it| it.value.clone())),
+            Expr::Nested(inner) => pending.push(inner),
+            Expr::Tuple(parts) => pending.extend(parts),
+            Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => pending.extend(sets.iter().flatten()),
+            _ => {}
+        }
+    }
+    names
 }

@@ -7,7 +7,8 @@ use datafusion::sql::sqlparser::ast::{
     AssignmentTarget, ObjectName, ObjectType, Statement, TableObject,
 };
 
-use super::binder::{Binder, Relation, column_names};
+use super::binder::Binder;
+use super::scope::Relation;
 use super::catalog::Found;
 use super::idents::{Names, choose, idents, keep_spelling};
 
@@ -75,7 +76,7 @@ impl Binder<'_> {
                     if let AssignmentTarget::ColumnName(name) = &mut assignment.target
                         && let Some(column) = idents(name).next_back()
                     {
-                        choose(column, column_names(&self.scope().relations))?;
+                        choose(column, self.scope().all_columns())?;
                     }
                 }
                 self.expressions(&mut update.from)?;

@@ -1,12 +1,32 @@
 //! Corrections to the logical plan that DataFusion's SQL planner makes, before it is optimised.
 //!
-//! Each file mends one construct for which that plan would give wrong rows.
+//! Each file mends one construct for which that plan would give wrong rows, or could not be run.
 
 mod multisets;
+mod names;
+mod sharing;
+mod subqueries;
+mod volatile_keys;
 
 use datafusion::common::Result;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::common::tree_node::TransformedResult;
+use datafusion::logical_expr::{LogicalPlan, WriteOp};
 
-pub(crate) fn correct(plan: LogicalPlan) -> Result<LogicalPlan> {
-    multisets::count_copies(plan)
+pub(crate) use self::names::reveal_names;
+use self::subqueries::Unnester;
+
+/// `repeated_ctes` are the names of those that are MATERIALIZED only because they are read twice.
+pub(crate) fn correct(plan: LogicalPlan, repeated_ctes: &[String]) -> Result<LogicalPlan> {
+    // DataFusion reads the condition of these back out of their plans.
+    if matches!(&plan, LogicalPlan::Dml(change) if !matches!(change.op, WriteOp::Insert(_))) {
+        return Ok(plan);
+    }
+    let plan = sharing::inline_steady_ctes(plan, repeated_ctes)?;
+    let unnester = Unnester::default();
+    let mend = |node| {
+        multisets::count_copies(node)?
+            .transform_data(|node| unnester.unnest(node))?
+            .transform_data(volatile_keys::draw_once)
+    };
+    plan.transform_up_with_subqueries(mend).data()
 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{JoinType, NullEquality, Result};
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
@@ -16,13 +16,12 @@ use datafusion::logical_expr::{
 const LEFT_COPY: &str = "$left_copy";
 const RIGHT_COPY: &str = "$right_copy";
 
-/// `plan` must not have been optimised. Until then, only set operations join NULL to NULL.
-pub(super) fn count_copies(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let rewrite = |node| match node {
+/// The plan must not have been optimised. Until then, only set operations join NULL to NULL.
+pub(super) fn count_copies(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    match node {
         LogicalPlan::Join(join) if overlooks_copies(&join) => by_copy(join).map(Transformed::yes),
         other => Ok(Transformed::no(other)),
-    };
-    plan.transform_up_with_subqueries(rewrite).data()
+    }
 }
 
 fn overlooks_copies(join: &Join) -> bool {

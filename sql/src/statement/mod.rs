@@ -3,6 +3,7 @@
 
 mod exchange;
 mod limits;
+mod materialized;
 mod redact;
 #[cfg(test)]
 mod tests;
@@ -89,6 +90,7 @@ pub fn parse(sql: &str, options: &ConfigOptions) -> Result<Statement> {
     for (index, mark) in marks.enumerate() {
         mark.token = Token::Placeholder(format!("${}", index + 1));
     }
+    let choices = materialized::Choices::take_from(&mut tokens);
     let mut parser = DFParserBuilder::new(ParserInput::Tokens(tokens))
         .with_dialect(&*dialect)
         .with_recursion_limit(limits::PARSER_DEPTH)
@@ -96,7 +98,14 @@ pub fn parse(sql: &str, options: &ConfigOptions) -> Result<Statement> {
     if is_at_end(&mut parser.parser) {
         return Err(invalid("there is no statement to run"));
     }
-    let statement = statement(&mut parser)?;
+    let mut statement = statement(&mut parser)?;
+    if let Statement::DataFusion(syntax)
+    | Statement::Catalog(syntax)
+    | Statement::Explain(_, syntax)
+    | Statement::CreateExchange(_, Some(syntax)) = &mut statement
+    {
+        choices.put_into(&mut syntax.0)?;
+    }
     let next = parser.parser.peek_token();
     match next.token {
         _ if is_at_end(&mut parser.parser) => Ok(statement),
