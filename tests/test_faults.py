@@ -239,6 +239,18 @@ def test_a_control_stream_that_is_cut_or_stalled_costs_no_attempt(cluster, data)
     wait_until_idle(coordinator, worker)
 
 
+def test_an_order_that_takes_longer_than_a_workers_patience_still_arrives(cluster, data):
+    coordinator = cluster.serve("--data", data, "--workers", 0)
+    control = cluster.proxy(coordinator.port)
+    cluster.worker(control)
+    control.bytes_per_second = 1_000_000
+    # The subquery's value travels with the tasks.
+    large = "(SELECT repeat('x', 5000000 + value) FROM range(1))"
+    sql = f"SELECT count(*) AS n FROM t WHERE CAST(k AS TEXT) <> {large}"
+    assert coordinator.sql(sql) == coordinator.sql("SELECT count(k) AS n FROM t")
+    assert control.bytes_from_server > 5_000_000
+
+
 def test_a_worker_that_joins_is_used_by_the_next_query(cluster, data):
     coordinator = cluster.serve("--data", data, "--workers", 1)
     before = Query(coordinator, GROUPS)

@@ -83,7 +83,8 @@ impl ExchangeService {
 
     /// Offers `buffer` under `name`. Do this before its readers are told of it.
     pub fn publish(&self, name: impl Into<String>, buffer: OutputBuffer) -> Result<()> {
-        let (name, mut buffers) = (name.into(), self.buffers.write());
+        let name = name.into();
+        let mut buffers = self.buffers.write();
         if buffers.contains_key(&name) {
             return Err(Error::conflict(format!("the exchange '{name}' already exists")));
         }

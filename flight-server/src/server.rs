@@ -141,10 +141,10 @@ impl ServerBuilder {
     pub async fn start(self) -> Result<Server> {
         let process = Process::start(&self.node)?;
         let drain_timeout = self.node.drain_timeout;
-        let resources = Arc::clone(&process.shared);
+        let resources = Arc::clone(&process.resources);
         let serving = TaskTracker::new();
         let (coordinator, ui_url) =
-            process.shared.on_io(self.launch(resources, serving.clone())).await?;
+            process.resources.on_io(self.launch(resources, serving.clone())).await?;
         serving.close();
         Ok(Server { ui_url, coordinator, drain_timeout, serving, _process: process })
     }
@@ -257,7 +257,7 @@ impl Server {
         self.coordinator.closing.cancel();
         // A worker may join again before it has heard that its connection is closing.
         while timeout(Duration::from_millis(20), self.serving.wait()).await.is_err() {
-            self.coordinator.cluster.dismiss_all();
+            self.coordinator.cluster.remove_all();
         }
     }
 

@@ -27,7 +27,7 @@ pub(crate) struct Sink {
 }
 
 impl Sink {
-    pub fn into(buffer: OutputBuffer) -> Self {
+    pub fn for_buffer(buffer: OutputBuffer) -> Self {
         Self { buffer, computed_keys: Vec::new() }
     }
 

@@ -65,7 +65,7 @@ impl Task {
         let resources =
             Arc::new(TaskResources { setup, batch_rows, clock: Arc::default(), memory });
         let sink = match output {
-            Some(buffer) => Sink::into(buffer),
+            Some(buffer) => Sink::for_buffer(buffer),
             None => Sink::remote(&resources, plan, routing)?,
         };
         let mut binder = Binder::new(&resources, &context);

@@ -56,7 +56,8 @@ pub(crate) async fn list(
         let listing = if location.bucket.is_some() {
             list_bucket(store, access, location).await?
         } else {
-            let (access, location) = (access.clone(), location.clone());
+            let access = access.clone();
+            let location = location.clone();
             blocking(move || list_local(&access, &location)).await?
         };
         polls += 1;
@@ -170,7 +171,8 @@ impl Walk<'_> {
                 continue;
             }
             let is_data = glob.is_matched(&progress) && !is_companion(&name);
-            let (mut path, mut found) = (child.path(), child.metadata());
+            let mut path = child.path();
+            let mut found = child.metadata();
             if found.as_ref().is_ok_and(Metadata::is_symlink) {
                 path = follow_links(&path);
                 if !self.access.may_read(self.location, &path) {

@@ -37,7 +37,8 @@ impl Location {
         {
             return plan_err!("'{written}': '..' cannot follow a wildcard");
         }
-        let (mut root, mut rest) = (PathBuf::new(), Vec::new());
+        let mut root = PathBuf::new();
+        let mut rest = Vec::new();
         for part in path.components() {
             let name = part.as_os_str().to_string_lossy();
             // `report [final].parquet` is a file if it exists, and a pattern if not.
@@ -142,7 +143,8 @@ pub(crate) fn follow_links(path: &Path) -> PathBuf {
         }
         Some(())
     }
-    let (mut real, mut links_left) = (PathBuf::new(), MAX_LINKS);
+    let mut real = PathBuf::new();
+    let mut links_left = MAX_LINKS;
     follow(&mut real, path, &mut links_left).map_or_else(PathBuf::new, |()| real)
 }
 

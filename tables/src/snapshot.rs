@@ -58,7 +58,9 @@ impl Snapshot {
         add_keys(location, &files, &mut columns)?;
 
         let stored_count = columns.iter().map(|c| c.spellings.len()).sum::<usize>();
-        let (mut stored, mut keys, mut sources) = (Vec::new(), Vec::new(), Vec::new());
+        let mut stored = Vec::new();
+        let mut keys = Vec::new();
+        let mut sources = Vec::new();
         for column in &columns {
             let is_shared = column.spellings.len() + usize::from(column.key_values.is_some()) > 1;
             let part = |name: &str| {

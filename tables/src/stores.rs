@@ -94,9 +94,11 @@ struct Named {
 
 impl Named {
     fn explain(&self, verb: &'static str, path: Option<&Path>) -> impl Fn(Error) -> Error + use<> {
-        let (prefix, path) = (Arc::clone(&self.prefix), path.cloned().unwrap_or_default());
+        let prefix = Arc::clone(&self.prefix);
+        let path = path.cloned().unwrap_or_default();
         move |error| {
-            let (path, source) = (format!("{prefix}{path}"), scrub(&error).into());
+            let path = format!("{prefix}{path}");
+            let source = scrub(&error).into();
             match error {
                 Error::NotFound { .. } => Error::NotFound { path, source },
                 Error::Precondition { .. } => Error::Precondition { path, source },

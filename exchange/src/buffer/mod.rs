@@ -145,13 +145,14 @@ impl Shared {
         granted_bytes: usize,
         change: impl FnOnce(&mut Partitioner, &mut Vec<(usize, arrow::array::RecordBatch)>) -> Result<T>,
     ) -> Result<T> {
-        let (before, mut finished) = (partitioner.held_bytes(), Vec::new());
+        let before = partitioner.held_bytes();
+        let mut finished = Vec::new();
         let outcome = change(partitioner, &mut finished);
         let after = partitioner.held_bytes();
         if granted_bytes > 0 || before != after || !finished.is_empty() {
             let pages = finished.into_iter().map(|(lane, page)| (lane, lane::Page::new(page)));
             let pages = pages.collect();
-            self.with(|state, fx| state.settle(granted_bytes, before, after, pages, fx));
+            self.with(|state, effects| state.settle(granted_bytes, before, after, pages, effects));
         }
         outcome
     }
@@ -193,12 +194,12 @@ impl Shared {
     }
 
     fn fail(&self, error: Error) {
-        self.with(|state, fx| state.fail(error, fx));
+        self.with(|state, effects| state.fail(error, effects));
         self.discard(0);
     }
 
     fn close_lane(&self, lane: usize) -> Result<()> {
-        self.with(|state, fx| state.close(lane, fx))?;
+        self.with(|state, effects| state.close(lane, effects))?;
         self.discard(lane);
         Ok(())
     }
@@ -263,7 +264,7 @@ impl OutputBuffer {
 
     /// The counters, as of now.
     pub fn stats(&self) -> BufferStats {
-        self.0.with(|state, fx| state.stats(fx.now))
+        self.0.with(|state, effects| state.stats(effects.now))
     }
 
     pub(crate) fn open(&self, lane: usize, mode: Mode) -> Result<Reader> {
@@ -272,7 +273,7 @@ impl OutputBuffer {
 
     /// Frees the pages before `page`, and lets the reader be `window_bytes` ahead of that.
     pub(crate) fn acknowledge(&self, lane: usize, page: u64, window_bytes: usize) -> Result<()> {
-        self.0.with(|state, fx| state.acknowledge(lane, page, window_bytes, fx))
+        self.0.with(|state, effects| state.acknowledge(lane, page, window_bytes, effects))
     }
 
     pub(crate) fn count_network_bytes(&self, lane: usize, bytes: usize) {

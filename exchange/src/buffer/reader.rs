@@ -63,7 +63,7 @@ pub struct Reader {
 impl Reader {
     pub(super) fn new(shared: Arc<Shared>, lane: usize, mode: Mode) -> Result<Self> {
         let is_sender = !matches!(mode, Mode::Owned);
-        let position = shared.with(|state, fx| state.open(lane, mode, fx))?;
+        let position = shared.with(|state, effects| state.open(lane, mode, effects))?;
         let linger = Linger::new(shared.distribution.half_built_pages());
         Ok(Self {
             shared,
@@ -77,7 +77,7 @@ impl Reader {
     }
 
     pub(super) fn fetch(&mut self, cx: &Context<'_>) -> Result<Fetch> {
-        self.shared.with(|state, fx| state.fetch(&mut self.position, cx.waker(), fx))
+        self.shared.with(|state, effects| state.fetch(&mut self.position, cx.waker(), effects))
     }
 
     pub(super) fn sweep(&mut self, writes: u64) -> Result<()> {
@@ -143,7 +143,7 @@ impl Stream for Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        if self.shared.with(|state, fx| state.leave(&self.position, fx)) {
+        if self.shared.with(|state, effects| state.leave(&self.position, effects)) {
             self.shared.discard(self.position.lane);
         }
     }

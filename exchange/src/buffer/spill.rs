@@ -39,7 +39,7 @@ async fn run(weak: &Weak<Shared>, mut appender: Appender, policy: Policy) -> Res
     };
     while let Some(shared) = weak.upgrade() {
         if let Policy::Stalled(timeout) = policy {
-            shared.with(|state, fx| state.mark_stalled(timeout, fx.now));
+            shared.with(|state, effects| state.mark_stalled(timeout, effects.now));
         }
         let Some(jobs) = shared.with(|state, _| state.spill_jobs()) else { break };
         if jobs.is_empty() {
@@ -73,6 +73,6 @@ fn write(shared: &Shared, appender: &mut Appender, job: SpillJob, policy: Policy
             job.page.extent.get_or_init(|| extent).clone()
         }
     };
-    shared.with(|state, fx| state.spilled(&job, extent, fx));
+    shared.with(|state, effects| state.spilled(&job, extent, effects));
     Ok(())
 }

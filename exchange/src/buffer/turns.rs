@@ -41,7 +41,8 @@ impl Senders {
         if !self.runtime.get().copied().is_none_or(is_here) {
             return;
         }
-        let (mut before, mut idle_turns) = (None, 0);
+        let mut before = None;
+        let mut idle_turns = 0;
         for _ in 0..TURNS_PER_LANE * (lanes - 1) {
             let now = (queued_bytes(), self.pages_taken.load(Relaxed));
             idle_turns = if before.replace(now) == Some(now) { idle_turns + 1 } else { 0 };
@@ -85,7 +86,9 @@ mod tests {
     fn a_writer_gives_way_only_to_senders_that_can_use_its_turn() {
         let [own, other] =
             [(); 2].map(|()| runtime::Builder::new_current_thread().build().unwrap());
-        let (senders, _entered, much) = (Senders::default(), own.enter(), BACKLOG_BYTES + 1);
+        let senders = Senders::default();
+        let _entered = own.enter();
+        let much = BACKLOG_BYTES + 1;
         assert_eq!(turns(&senders, much, || ()), IDLE_TURNS, "nobody reads yet");
         senders.took_page();
         assert_eq!(turns(&senders, much, || senders.took_page()), 63 * TURNS_PER_LANE);

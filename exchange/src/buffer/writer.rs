@@ -48,7 +48,8 @@ impl Writer {
     pub(super) fn new(shared: Arc<Shared>) -> Result<Self> {
         let keys = shared.distribution.splitting_keys().unwrap_or_default().to_vec();
         let lanes = shared.distribution.half_built_pages();
-        let (schema, level) = (Arc::clone(&shared.schema), shared.level);
+        let schema = Arc::clone(&shared.schema);
+        let level = shared.level;
         let mut partitioner =
             Partitioner::new(schema, keys, lanes, level, shared.page_bytes, shared.page_rows)?;
         if level == Level::Local && lanes > 1 {
@@ -94,7 +95,7 @@ impl Writer {
         let lanes = 0..self.shared.distribution.half_built_pages();
         self.change_half_built(0, |partitioner, out| take_lanes(partitioner, lanes, out))?;
         self.finished = true;
-        self.shared.with(|state, fx| state.finish_writer(fx))
+        self.shared.with(|state, effects| state.finish_writer(effects))
     }
 
     fn check_not_midway(&self) -> Result<()> {
@@ -201,7 +202,7 @@ impl Drop for Writer {
         let partitioner = self.shared.partitioners[self.index].lock().take();
         let held = partitioner.map_or(0, |partitioner| partitioner.held_bytes());
         if held > 0 {
-            self.shared.with(|state, fx| state.settle(0, held, 0, Vec::new(), fx));
+            self.shared.with(|state, effects| state.settle(0, held, 0, Vec::new(), effects));
         }
     }
 }

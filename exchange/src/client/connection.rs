@@ -46,7 +46,8 @@ impl Connection {
     pub fn new(peer: impl Into<String>, endpoint: Endpoint) -> Result<Self> {
         let runtime = Handle::try_current()
             .map_err(|_| Error::invalid("a connection must be made inside a tokio runtime"))?;
-        let (peer, channel) = (peer.into(), endpoint.connect_lazy());
+        let peer = peer.into();
+        let channel = endpoint.connect_lazy();
         let (actions, largest_chunk) = Default::default();
         Ok(Self { peer, runtime, actions, channel, largest_chunk, authorization: None })
     }

@@ -109,7 +109,8 @@ impl ClientBuilder {
         let client =
             ExchangeClient { inbox: Arc::new(CloseOnDrop(Arc::clone(&inbox))), failed: false };
         for (index, Source { place, lane, released }) in self.sources.into_iter().enumerate() {
-            let (inbox, schema) = (Arc::clone(&inbox), Arc::clone(&self.schema));
+            let inbox = Arc::clone(&inbox);
+            let schema = Arc::clone(&self.schema);
             match place {
                 Place::Local(buffer) => {
                     check_schema(&schema, buffer.schema())?;

@@ -102,7 +102,8 @@ impl Retry {
         };
         let broken_for = self.broken_since.get_or_insert_with(Instant::now).elapsed();
         if broken_for >= fetcher.resume_timeout {
-            let (peer, seconds) = (&fetcher.connection.peer, broken_for.as_secs());
+            let peer = &fetcher.connection.peer;
+            let seconds = broken_for.as_secs();
             let message = format!("cannot reach {peer}, after trying for {seconds} s: {cause}");
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
@@ -148,7 +149,8 @@ impl RemoteFetcher {
     }
 
     async fn receive(&self) -> Result<()> {
-        let (mut received, mut retry) = (Received::default(), Retry::default());
+        let mut received = Received::default();
+        let mut retry = Retry::default();
         while let Err(fault) = self.stream(&mut received, &mut retry).await {
             retry.after(fault, self).await?;
         }
@@ -170,7 +172,8 @@ impl RemoteFetcher {
             return Err(self.misbehaved("did not begin with a schema").into());
         };
         check_schema(&self.schema, &schema)?;
-        let (opened, mut messages) = (Instant::now(), Vec::new());
+        let opened = Instant::now();
+        let mut messages = Vec::new();
         loop {
             let message = stream.message().await;
             // A lane may be quiet for hours between two breaks, and each deserves its own tries.
@@ -185,7 +188,8 @@ impl RemoteFetcher {
             match Marker::decode(&message.app_metadata)? {
                 Marker::Page { number, rows, prompt } if number == received.pages => {
                     messages.push(message);
-                    let (schema, messages) = (Arc::clone(&schema), std::mem::take(&mut messages));
+                    let schema = Arc::clone(&schema);
+                    let messages = std::mem::take(&mut messages);
                     self.inbox.push(
                         self.index,
                         prompt,
@@ -213,12 +217,14 @@ impl RemoteFetcher {
 
     /// One acknowledgement is in flight at a time, and each covers all that was consumed by then.
     async fn acknowledge(&self) -> Result<()> {
-        let (mut progress, mut acknowledged) = (self.inbox.progress(self.index), 0);
+        let mut progress = self.inbox.progress(self.index);
+        let mut acknowledged = 0;
         while progress.wait_for(|progress| progress.consumed > acknowledged).await.is_ok() {
             let prompted = progress.wait_for(|progress| progress.prompted > acknowledged);
             let _ = timeout(ACKNOWLEDGE_DELAY, prompted).await.is_ok();
             acknowledged = progress.borrow().consumed;
-            let (name, window) = (self.name.clone(), self.window.lock().widen());
+            let name = self.name.clone();
+            let window = self.window.lock().widen();
             let body = Acknowledge { name, partition: self.lane, page: acknowledged, window };
             self.act(LaneAction::Acknowledge(body)).await?;
         }

@@ -214,7 +214,8 @@ pub(super) struct Runs<'a> {
 impl Runs<'_> {
     /// The run of each row. Neighbouring rows mostly share a run, and then need no search.
     pub fn find(self, rows: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
-        let (mut run, mut covered) = (0, 0..0);
+        let mut run = 0;
+        let mut covered = 0..0;
         rows.map(move |row| {
             let row = row + self.offset;
             if !covered.contains(&row) {

@@ -68,7 +68,8 @@ impl Pass for Append<'_, '_> {
     fn bytes(&mut self, at: usize, offsets: Ints, data: &[u8], rows: impl Rows) {
         let [ends, _, out] = &mut self.slots[at].parts;
         if let Some(span) = rows.span() {
-            let (base, first) = (out.len(), offsets.get(span.start));
+            let base = out.len();
+            let first = offsets.get(span.start);
             out.extend_from_slice(&data[first..offsets.get(span.end)]);
             let end = |row| offsets.get(row + 1) - first + base;
             return push_ints(ends, offsets.width, span.map(end));
@@ -120,7 +121,8 @@ fn gather<const N: usize>(
     if let Some(span) = rows.span() {
         return out.extend_from_slice(values[span].as_flattened());
     }
-    let (start, count) = (out.len(), rows.len());
+    let start = out.len();
+    let count = rows.len();
     let (steps, rest) = spare::<N>(out, count).as_chunks_mut::<STEP>();
     let copy = |places: &mut [MaybeUninit<[u8; N]>], first: usize| {
         let rows = rows.slice(first..first + places.len());
@@ -182,7 +184,8 @@ fn push_all<const N: usize>(
     out: &mut MutableBuffer,
     values: impl ExactSizeIterator<Item = [u8; N]>,
 ) {
-    let (start, mut written) = (out.len(), 0);
+    let start = out.len();
+    let mut written = 0;
     let places = spare(out, values.len());
     values.for_each(|value| {
         places[written].write(value);
@@ -195,7 +198,9 @@ fn push_all<const N: usize>(
 /// Appends to a bitmap of `len` bits. Invariant, here and below: the bits after the last are zero.
 fn push_bits(out: &mut MutableBuffer, mut len: usize, bits: &BooleanBuffer, rows: impl Rows) {
     out.resize((len + rows.len()).div_ceil(8), 0);
-    let (out, values, offset) = (out.as_slice_mut(), bits.values(), bits.offset());
+    let out = out.as_slice_mut();
+    let values = bits.values();
+    let offset = bits.offset();
     if let Some(span) = rows.span() {
         set_bits(out, values, len, offset + span.start, span.len());
         return;

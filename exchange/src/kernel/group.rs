@@ -95,7 +95,8 @@ impl Groups {
         self.cursors.clear();
         let starts = self.ranges.iter().map(|range| range.start as u32);
         self.cursors.extend(starts);
-        let (rows, cursors) = (&mut self.rows[..], &mut self.cursors[..]);
+        let rows = &mut self.rows[..];
+        let cursors = &mut self.cursors[..];
         let mut claim = |lane: u32| {
             let cursor = &mut cursors[lane as usize];
             std::mem::replace(cursor, *cursor + 1) as usize

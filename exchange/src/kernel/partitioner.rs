@@ -121,7 +121,9 @@ impl Partitioner {
             return invalid(format!("a batch has {found} columns instead of {expected}"));
         }
         for (field, column) in self.schema.fields().iter().zip(batch.columns()) {
-            let (name, expected, found) = (field.name(), field.data_type(), column.data_type());
+            let name = field.name();
+            let expected = field.data_type();
+            let found = column.data_type();
             if found != expected {
                 return invalid(format!("column {name:?} is {found} instead of {expected}"));
             }
@@ -224,8 +226,10 @@ impl Partitioner {
                 *lane += 1;
                 continue;
             };
-            let (rows, held_bytes) = (rows_of(range.clone()), draft.page.held_bytes());
-            let (alone, allowance) = (least..=most.min(growth.limit_bytes), growth.allowance());
+            let rows = rows_of(range.clone());
+            let held_bytes = draft.page.held_bytes();
+            let alone = least..=most.min(growth.limit_bytes);
+            let allowance = growth.allowance();
             let Some(step) = self.planner.step(draft, columns, rows, alone, allowance)? else {
                 break;
             };
@@ -245,7 +249,8 @@ impl Partitioner {
     /// Column by column, so that the source stays in the cache while every lane picks from it.
     fn copy(&mut self, columns: &[Column], rows: usize, jobs: &mut [Job<impl Rows>]) {
         for (index, column) in columns.iter().enumerate() {
-            let (at, keys) = (self.planner.first_slot(index), &mut self.planner.keys);
+            let at = self.planner.first_slot(index);
+            let keys = &mut self.planner.keys;
             let next = columns.get(index + 1).map(|next| NextColumn::of(next, rows));
             let next = &mut next.unwrap_or_default();
             let mut jobs = &mut jobs[..];

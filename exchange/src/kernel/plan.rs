@@ -174,7 +174,8 @@ impl Planner {
         if draft.page.rows + rows.len() > draft.fixed_rows || rows.len() > self.reach() {
             return false;
         }
-        let (slots, keys) = (&draft.page.slots, &mut self.keys);
+        let slots = &draft.page.slots;
+        let keys = &mut self.keys;
         let pass = Measure::new(slots, &mut self.needs);
         let mut walk = Walk { pass, keys };
         self.uneven.iter().all(|&column| {
@@ -271,7 +272,8 @@ impl Planner {
 
     /// Measures the page with `rows` added. False if they overflow an offset or a key.
     fn measure(&mut self, page: &Page, columns: &[Column], rows: impl Rows) -> bool {
-        let (pass, keys) = (Measure::new(&page.slots, &mut self.needs), &mut self.keys);
+        let pass = Measure::new(&page.slots, &mut self.needs);
+        let keys = &mut self.keys;
         let mut walk = Walk { pass, keys };
         let visit = |at, column| walk.column(at, column, rows);
         columns.iter().fold(0, visit);
@@ -291,7 +293,8 @@ impl Planner {
     /// not move the whole page.
     fn patch(&mut self, page: &Page) -> bool {
         for (at, slot) in page.slots.iter().enumerate() {
-            let (needs, has) = (self.needs[at], slot.capacities());
+            let needs = self.needs[at];
+            let has = slot.capacities();
             self.capacities[at] = std::array::from_fn(|part| match needs[part] > has[part] {
                 true => 2 * needs[part],
                 false => has[part],
@@ -304,7 +307,8 @@ impl Planner {
     fn share_out(&mut self, draft: &Draft, rows: usize) {
         // A page that outgrew its first proportions knows better than the model.
         let fresh = draft.page.rows == 0;
-        let (model, model_rows) = (&self.model, if fresh { self.model_rows } else { 0 });
+        let model = &self.model;
+        let model_rows = if fresh { self.model_rows } else { 0 };
         let weight =
             |at: usize, part: usize| self.needs[at][part] + model[at][part] * usize::from(fresh);
         let weights = (0..model.len()).map(|at| weight(at, 0) + weight(at, 1) + weight(at, 2));

@@ -60,7 +60,8 @@ impl<'a> Views<'a> {
             return 0;
         }
         let views = self.valid(nulls, rows);
-        let (mut bytes, mut all_lens) = (0, 0);
+        let mut bytes = 0;
+        let mut all_lens = 0;
         for len in views.clone().map(len) {
             bytes += std::hint::select_unpredictable(len > INLINE_BYTES, len, 0) as usize;
             all_lens |= len;

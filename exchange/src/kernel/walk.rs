@@ -149,7 +149,8 @@ impl<P: Pass> Walk<'_, P> {
         for (type_id, _) in union.fields().iter() {
             let child = union.child(type_id);
             next = if union.is_dense() {
-                let (len, selected) = (self.len(next), union_rows(union, type_id, rows.iter()));
+                let len = self.len(next);
+                let selected = union_rows(union, type_id, rows.iter());
                 lens[type_id as usize] = len;
                 self.pass.limit(len + selected.len(), i32::MAX as usize);
                 self.array(next, child, &selected[..])
@@ -168,7 +169,8 @@ impl<P: Pass> Walk<'_, P> {
     }
 
     fn runs(&mut self, at: usize, runs: Runs, rows: impl Rows) -> usize {
-        let (mut selected, mut ends) = (Vec::new(), Vec::new());
+        let mut selected = Vec::new();
+        let mut ends = Vec::new();
         for (run, end) in runs.find(rows.iter()).zip(self.len(at) + 1..) {
             if selected.last() == Some(&run) {
                 ends.pop();

@@ -276,7 +276,9 @@ mod tests {
 
     #[test]
     fn damaged_messages_give_valid_rows_or_an_error() {
-        let (page, mut rng, mut refused) = (page(), StdRng::seed_from_u64(2), 0);
+        let page = page();
+        let mut rng = StdRng::seed_from_u64(2);
+        let mut refused = 0;
         for compression in [Compression::None, Compression::Lz4, Compression::Zstd] {
             let rows = encode(&mut Encoder::new(page.schema(), compression).unwrap(), &page);
             for round in 0..1000 {
@@ -305,8 +307,8 @@ mod tests {
             RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(values)) as ArrayRef)])
                 .unwrap()
         };
-        let (noise, zeros) =
-            (column((0..4096).map(|_| rng.random()).collect()), column(vec![0; 4096]));
+        let noise = column((0..4096).map(|_| rng.random()).collect());
+        let zeros = column(vec![0; 4096]);
         let mut encoder = Encoder::new(noise.schema(), Compression::Auto).unwrap();
         let mut shrinks = |page| encode(&mut encoder, page).data_body.len() < 4096;
         assert!(shrinks(&zeros) && !shrinks(&noise));

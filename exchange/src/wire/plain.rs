@@ -88,15 +88,18 @@ fn plain_bytes(array: &dyn Array) -> usize {
         Struct(_) => array.as_struct().columns().iter().map(|column| plain_bytes(column)).sum(),
         FixedSizeList(..) => plain_bytes(array.as_fixed_size_list().values()),
         List(_) => {
-            let (list, ends) = (array.as_list::<i32>(), array.as_list::<i32>().value_offsets());
+            let list = array.as_list::<i32>();
+            let ends = array.as_list::<i32>().value_offsets();
             rows * 4 + span(list.values(), ends[0] as usize, ends[rows] as usize)
         }
         LargeList(_) => {
-            let (list, ends) = (array.as_list::<i64>(), array.as_list::<i64>().value_offsets());
+            let list = array.as_list::<i64>();
+            let ends = array.as_list::<i64>().value_offsets();
             rows * 8 + span(list.values(), ends[0] as usize, ends[rows] as usize)
         }
         Map(..) => {
-            let (map, ends) = (array.as_map(), array.as_map().value_offsets());
+            let map = array.as_map();
+            let ends = array.as_map().value_offsets();
             rows * 4 + span(map.entries(), ends[0] as usize, ends[rows] as usize)
         }
         ListView(_) => {

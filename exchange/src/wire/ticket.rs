@@ -38,7 +38,9 @@ impl Ticket {
 
 impl Resume {
     fn parse(options: &str) -> std::result::Result<Self, String> {
-        let (mut page, mut window, mut compression) = (None, None, Compression::None);
+        let mut page = None;
+        let mut window = None;
+        let mut compression = Compression::None;
         for option in options.split('&') {
             match option.split_once('=') {
                 Some(("page", value)) => page = number(value),

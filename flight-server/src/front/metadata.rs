@@ -183,7 +183,8 @@ fn types() -> XdbcTypeInfoDataBuilder {
         ("TIMESTAMP", XdbcTimestamp, None, Some("TIMESTAMP '")),
         ("INTERVAL", XdbcInterval, None, Some("INTERVAL '")),
     ] {
-        let (is_decimal, is_text) = (data_type == XdbcDecimal, data_type == XdbcVarchar);
+        let is_decimal = data_type == XdbcDecimal;
+        let is_text = data_type == XdbcVarchar;
         types.append(XdbcTypeInfo {
             type_name: name.to_owned(),
             data_type,

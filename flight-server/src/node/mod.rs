@@ -77,7 +77,7 @@ impl Node {
     }
 
     /// The settings and functions for a phase's tasks. Those of the last phase mostly suit.
-    pub async fn context(&self, spec: &PhaseSpec) -> Result<Arc<SessionForTasks>> {
+    pub async fn session_for(&self, spec: &PhaseSpec) -> Result<Arc<SessionForTasks>> {
         let last = self.last_context.lock().clone();
         if let Some(last) = last.filter(|last| last.suits(spec)) {
             return Ok(last);

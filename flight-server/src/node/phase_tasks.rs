@@ -38,7 +38,7 @@ pub(crate) struct PhaseTasks {
     /// On the coordinator, the first is the root.
     tasks: Vec<PreparedTask>,
     filters: Arc<FilterBoard>,
-    /// Whether the first task writes to a buffer that outlives the phase.
+    /// Whether the first task writes to a buffer that it was lent, such as a named exchange's.
     lends_output: bool,
     cpu: Handle,
     stop: CancellationToken,

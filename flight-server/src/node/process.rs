@@ -46,7 +46,7 @@ const SPILL_PREFIX: &str = "flightx-spill-";
 
 /// Dropping it stops every thread and removes the spill folder.
 pub(crate) struct Process {
-    pub shared: Arc<Resources>,
+    pub resources: Arc<Resources>,
     runtimes: Vec<Runtime>,
     _spill_dir: (TempDir, Option<File>),
 }
@@ -55,6 +55,9 @@ pub(crate) struct Resources {
     /// Sockets and heartbeats, which must stay responsive however busy the operators are.
     pub io: Handle,
     pub cpu: Handle,
+    /// Only its pool of blocking threads is used. Planning waits for file reads on that of `cpu`, so
+    /// in one pool a burst of statements would leave no thread for those reads.
+    planning: Handle,
     pub cores: usize,
     pub memory_limit: usize,
     pub exchange_memory: Arc<ExchangeMemory>,
@@ -91,9 +94,11 @@ impl Process {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let io = runtime("flightx-io", cores.div_ceil(2))?;
         let cpu = runtime("flightx-cpu", cores)?;
-        let shared = Arc::new(Resources {
+        let planning = runtime("flightx-plan", 1)?;
+        let resources = Arc::new(Resources {
             io: io.handle().clone(),
             cpu: cpu.handle().clone(),
+            planning: planning.handle().clone(),
             cores,
             memory_limit,
             exchange_memory: ExchangeMemory::new(&pool),
@@ -101,7 +106,7 @@ impl Process {
             tls,
             state: default_state(environment, memory_limit, cores),
         });
-        Ok(Self { shared, runtimes: vec![cpu, io], _spill_dir: spill_dir })
+        Ok(Self { resources, runtimes: vec![planning, cpu, io], _spill_dir: spill_dir })
     }
 }
 
@@ -164,7 +169,7 @@ impl Resources {
         let _guard = wanted.clone().drop_guard();
         let cpu = self.cpu.clone();
         let thread =
-            self.cpu.spawn_blocking(move || cpu.block_on(wanted.run_until_cancelled(work)));
+            self.planning.spawn_blocking(move || cpu.block_on(wanted.run_until_cancelled(work)));
         thread.await.map(drop).map_err(lost)
     }
 }

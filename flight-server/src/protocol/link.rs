@@ -1,7 +1,8 @@
 //! An ordered stream of messages that outlives its connections.
 //!
 //! Each side keeps what it sent until the other has counted it, so after a cut both go on where the
-//! other stopped. Heartbeats are not counted or kept: a newer one is always on its way.
+//! other stopped. Heartbeats are not counted or kept: a newer one is always on its way. A large body
+//! goes ahead of its message in pieces, so that it is never taken for silence, and never starts afresh.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
@@ -20,6 +21,8 @@ use crate::{Error, Result};
 
 pub(crate) const HEARTBEAT: Duration = Duration::from_millis(250);
 pub(crate) const NO_BODY: Bytes = Bytes::new();
+
+const PIECE_BYTES: usize = 256 << 10;
 
 pub(crate) fn encode(message: &impl Serialize, body: Bytes) -> FlightData {
     let text = serde_json::to_vec(message).expect("messages have only strings as keys");
@@ -49,6 +52,8 @@ pub(crate) struct Link {
     unconfirmed: Mutex<Unconfirmed>,
     has_more: Notify,
     received: AtomicU64,
+    /// The start of the next message's body.
+    pieces: Mutex<Vec<u8>>,
 }
 
 #[derive(Default)]
@@ -59,10 +64,23 @@ struct Unconfirmed {
 }
 
 impl Link {
-    pub fn send(&self, message: &impl Serialize, body: Bytes) {
-        let message = encode(message, body);
-        self.unconfirmed.lock().messages.push_back(message);
+    pub fn send(&self, message: &impl Serialize, mut body: Bytes) {
+        let mut all = Vec::new();
+        while body.len() > PIECE_BYTES {
+            all.push(FlightData::new().with_data_body(body.split_to(PIECE_BYTES)));
+        }
+        all.push(encode(message, body));
+        self.unconfirmed.lock().messages.extend(all);
         self.has_more.notify_one();
+    }
+
+    fn whole_body(&self, last_piece: Bytes) -> Bytes {
+        let mut body = std::mem::take(&mut *self.pieces.lock());
+        if body.is_empty() {
+            return last_piece;
+        }
+        body.extend_from_slice(&last_piece);
+        body.into()
     }
 
     pub fn received(&self) -> u64 {
@@ -87,12 +105,18 @@ impl Link {
             while let Ok(Some(data)) = incoming.message().await {
                 silent_beats.store(0, Relaxed);
                 // A heartbeat's header is the count of what its sender has had.
-                match <[u8; 8]>::try_from(&data.data_header[..]) {
-                    Ok(count) => self.confirm(u64::from_le_bytes(count)),
-                    Err(_) => drop(self.received.fetch_add(1, Relaxed)),
+                let count = <[u8; 8]>::try_from(&data.data_header[..]).ok();
+                match count {
+                    Some(count) => self.confirm(u64::from_le_bytes(count)),
+                    None => drop(self.received.fetch_add(1, Relaxed)),
+                }
+                if data.app_metadata.is_empty() {
+                    self.pieces.lock().extend_from_slice(&data.data_body);
+                    continue;
                 }
                 match decode(&data) {
-                    Ok(message) => handle(message, data.data_body),
+                    Ok(heartbeat) if count.is_some() => handle(heartbeat, NO_BODY),
+                    Ok(message) => handle(message, self.whole_body(data.data_body)),
                     Err(error) => return Ending::Garbled(error),
                 }
             }

@@ -47,12 +47,12 @@ impl Membership {
         draining: CancellationToken,
     ) -> Result<impl Future<Output = Result<()>>> {
         let mut id = unguessable();
-        let mut joined = self.call(&id, None, Some(FIRST_JOIN_TIMEOUT)).await?;
+        let mut joined = self.connect(&id, None, Some(FIRST_JOIN_TIMEOUT)).await?;
         Ok(async move {
             loop {
                 let handler = OrderHandler::new(Arc::clone(&self.node));
                 let reason = tokio::select! {
-                    reason = self.stay(&id, &handler, joined) => reason,
+                    reason = self.serve(&id, &handler, joined) => reason,
                     () = handler.drain_after(&draining) => return Ok(()),
                 };
                 tracing::warn!("lost the coordinator, and dropped its tasks: {reason}");
@@ -61,7 +61,7 @@ impl Membership {
                     self.advertised
                 )));
                 id = unguessable();
-                let again = draining.run_until_cancelled(self.call(&id, None, None));
+                let again = draining.run_until_cancelled(self.connect(&id, None, None));
                 let Some(again) = again.await.transpose()? else { return Ok(()) };
                 tracing::info!("joined {} again, as {}", self.coordinator, again.1.name);
                 joined = again;
@@ -70,7 +70,7 @@ impl Membership {
     }
 
     /// Serves one membership, over as many connections as it takes. Returns why it ended.
-    async fn stay(
+    async fn serve(
         &self,
         id: &str,
         handler: &Arc<OrderHandler>,
@@ -85,7 +85,7 @@ impl Membership {
             {
                 return error;
             }
-            match self.call(id, Some(handler.link.received()), Some(RESUME_TIMEOUT)).await {
+            match self.connect(id, Some(handler.link.received()), Some(RESUME_TIMEOUT)).await {
                 Ok(again) => joined = again,
                 Err(error) => return error,
             }
@@ -93,7 +93,7 @@ impl Membership {
     }
 
     /// Tries until the coordinator answers, one way or the other, or `patience` has run out.
-    async fn call(
+    async fn connect(
         &self,
         id: &str,
         received: Option<u64>,

@@ -64,11 +64,11 @@ impl WorkerBuilder {
     pub async fn start(self) -> Result<Worker> {
         let process = Process::start(&self.node)?;
         let draining = CancellationToken::new();
-        let resources = Arc::clone(&process.shared);
+        let resources = Arc::clone(&process.resources);
         let drain_timeout = self.node.drain_timeout;
         let (end, ended) = watch::channel(None);
         let drain = draining.clone();
-        let started = process.shared.on_io(async move {
+        let started = process.resources.on_io(async move {
             let security = &self.node.security;
             let address = listener::resolve(&self.listen).await?;
             security.require(address, &security.cluster_token, "FLIGHTX_CLUSTER_TOKEN")?;

@@ -104,7 +104,7 @@ impl OrderHandler {
     ) -> Result<PhaseTasks> {
         let body = PrepareBody::decode(body).ok().filter(|body| body.tasks.len() == specs.len());
         let body = body.ok_or_else(|| Error::invalid("the plans of its tasks are garbled"))?;
-        let context = self.node.context(&phase).await?;
+        let context = self.node.session_for(&phase).await?;
         let mut tasks = Vec::new();
         for (spec, encoded) in specs.into_iter().zip(body.tasks) {
             let plan = codec::decode(&encoded.plan, &context.for_decoding)?;

@@ -20,12 +20,12 @@ pub(super) struct Piece {
     /// Whether it reads files itself.
     pub scans: bool,
     /// Whether rows stream up to here from an exchange that has several readers.
-    pub split_below: bool,
+    pub fans_out_below: bool,
 }
 
 impl Piece {
     pub fn new(plan: Plan, place: Place) -> Self {
-        Self { plan, place, scans: false, split_below: false }
+        Self { plan, place, scans: false, fans_out_below: false }
     }
 
     pub fn at(self, place: Place) -> Self {
@@ -36,7 +36,7 @@ impl Piece {
     pub fn sent(self, routing: Routing, keys: Vec<Expr>, drivers: usize) -> Self {
         let source = Op::RemoteSource { fragment: 0, routing };
         let plan = self.read_by(source, keys.clone(), routing, keys, drivers);
-        Self { split_below: routing != Routing::Single, ..Self::new(plan, Place::One) }
+        Self { fans_out_below: routing != Routing::Single, ..Self::new(plan, Place::One) }
     }
 
     fn read_by(
@@ -53,11 +53,11 @@ impl Piece {
     }
 
     /// A local exchange into `drivers` drivers.
-    pub fn split(self, routing: Routing, keys: Vec<Expr>, drivers: usize) -> Self {
+    pub fn fanned_out(self, routing: Routing, keys: Vec<Expr>, drivers: usize) -> Self {
         let op = Op::LocalExchange { routing };
         let schema = self.plan.schema();
         let plan = Step::new(op, keys, Some(self.plan), schema, drivers).plan();
-        Self { plan, split_below: self.split_below || drivers > 1, ..self }
+        Self { plan, fans_out_below: self.fans_out_below || drivers > 1, ..self }
     }
 
     /// All rows in one driver of one task.
@@ -65,7 +65,7 @@ impl Piece {
         match self.place {
             Place::Spread(_) => self.sent(Routing::Single, Vec::new(), 1),
             Place::One | Place::Coordinator if partitions(&self.plan) == 1 => self,
-            Place::One | Place::Coordinator => self.split(Routing::Single, Vec::new(), 1),
+            Place::One | Place::Coordinator => self.fanned_out(Routing::Single, Vec::new(), 1),
         }
     }
 
@@ -81,7 +81,7 @@ impl Piece {
         let spread = matches!(self.place, Place::Spread(_));
         let several = partitions(&self.plan) > 1;
         let sorted = self.plan.equivalence_properties().ordering_satisfy(order.clone())?;
-        if !sorted || (self.split_below && (spread || several)) {
+        if !sorted || (self.fans_out_below && (spread || several)) {
             self = self.fully_sorted(order.clone(), fetch);
         }
         if several || fetch.is_some() {
@@ -101,7 +101,7 @@ impl Piece {
     pub fn fully_sorted(self, order: LexOrdering, fetch: Option<usize>) -> Self {
         let unknown = Step::over(Op::ForgetOrder, Vec::new(), self.plan).plan();
         let sort = SortExec::new(order, unknown).with_preserve_partitioning(true).with_fetch(fetch);
-        Self { plan: Arc::new(sort), split_below: false, ..self }
+        Self { plan: Arc::new(sort), fans_out_below: false, ..self }
     }
 
     /// Restores the order of `original`, if it has one and that is `wanted`.

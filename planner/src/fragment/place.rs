@@ -4,7 +4,7 @@
 //! keep answers right and buffers from deadlocking:
 //!
 //! - An exchange keeps no order. Wherever a node above relies on one, it is restored by a sort.
-//! - A merge reads its inputs unevenly, so it can deadlock a bounded exchange that splits below it.
+//! - A merge reads its inputs unevenly, so it can deadlock a bounded exchange that fans out below it.
 //!   Every path from such an exchange up to a merge passes a full sort or a join's build side.
 
 use std::sync::Arc;
@@ -140,7 +140,9 @@ impl<'a> Placer<'a> {
         let piece = Piece::new(Arc::clone(node), Place::Coordinator);
         match hash_keys(node) {
             // DataFusion's hash puts a key elsewhere than ours, and a join above may meet both.
-            Some(keys) => piece.split(Routing::Hash, keys, self.drivers).in_order_of(node, ordered),
+            Some(keys) => {
+                piece.fanned_out(Routing::Hash, keys, self.drivers).in_order_of(node, ordered)
+            }
             None => piece,
         }
     }
@@ -152,7 +154,7 @@ impl<'a> Placer<'a> {
             let keeps_order = ordered && node.output_ordering().is_some();
             let widen = partitions(&input.plan) < self.drivers && !keeps_order;
             return Ok(if widen {
-                input.split(Routing::RoundRobin, Vec::new(), self.drivers)
+                input.fanned_out(Routing::RoundRobin, Vec::new(), self.drivers)
             } else {
                 input
             });
@@ -169,7 +171,7 @@ impl<'a> Placer<'a> {
                 input.sent(Routing::Hash, keys.clone(), self.drivers).at(Place::Spread(1))
             }
         };
-        Ok(piece.split(Routing::Hash, keys.clone(), self.drivers).in_order_of(node, ordered))
+        Ok(piece.fanned_out(Routing::Hash, keys.clone(), self.drivers).in_order_of(node, ordered))
     }
 
     fn collecting_join(
@@ -199,7 +201,7 @@ impl<'a> Placer<'a> {
             self.place(build, build_ordered)?.gathered()
         };
         let mut inputs = vec![probe_piece];
-        inputs.insert(collected, Piece { split_below: false, ..build_piece });
+        inputs.insert(collected, Piece { fans_out_below: false, ..build_piece });
         assemble(node, inputs)
     }
 
@@ -207,7 +209,7 @@ impl<'a> Placer<'a> {
     fn confined(&self, piece: Piece, like: &Plan, ordered: bool) -> Piece {
         let piece = piece.sent(Routing::Single, Vec::new(), self.drivers);
         match hash_keys(like) {
-            Some(keys) => piece.split(Routing::Hash, keys, self.drivers),
+            Some(keys) => piece.fanned_out(Routing::Hash, keys, self.drivers),
             None => piece,
         }
         .in_order_of(like, ordered)
@@ -238,18 +240,18 @@ impl<'a> Placer<'a> {
         if node.is::<SortMergeJoinExec>() {
             let sides = inputs.into_iter().zip(node.required_input_ordering());
             let sides = sides.map(|(side, required)| match required {
-                Some(required) if side.split_below => side.fully_sorted(first(required), None),
+                Some(required) if side.fans_out_below => side.fully_sorted(first(required), None),
                 _ => side,
             });
             inputs = sides.collect();
         } else if node.is::<HashJoinExec>() {
-            inputs[0].split_below = false;
+            inputs[0].fans_out_below = false;
         }
         let mut piece = assemble(node, inputs)?;
         if let Some(sort) = piece.plan.downcast_ref::<SortExec>() {
             // A sort whose input is known to be sorted passes it straight through.
             let known = sort.input().equivalence_properties();
-            piece.split_below &= known.ordering_satisfy(sort.expr().clone())?;
+            piece.fans_out_below &= known.ordering_satisfy(sort.expr().clone())?;
         }
         Ok(piece)
     }
@@ -285,7 +287,7 @@ fn assemble(node: &Plan, inputs: Vec<Piece>) -> Result<Piece> {
         }
         piece.place = piece.place.max(input.place);
         piece.scans |= input.scans;
-        piece.split_below |= input.split_below;
+        piece.fans_out_below |= input.fans_out_below;
         children.push(input.plan);
     }
     piece.plan = replace_children_if_necessary(Arc::clone(node), children)?;

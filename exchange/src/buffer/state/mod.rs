@@ -163,33 +163,33 @@ impl State {
         before: usize,
         after: usize,
         pages: Vec<(usize, Arc<Page>)>,
-        fx: &mut Effects,
+        effects: &mut Effects,
     ) {
         let mut queued = 0;
         for (lane, page) in pages {
             if self.is_wanted() {
-                self.route(lane, &page, fx);
+                self.route(lane, &page, effects);
             }
             match page.is_held() {
                 true => queued += page.bytes,
-                false => fx.freed.push(Stored::Memory(page)),
+                false => effects.freed.push(Stored::Memory(page)),
             }
         }
-        self.budget.settle(granted, (before, after), queued, fx.now);
+        self.budget.settle(granted, (before, after), queued, effects.now);
         if granted > 0 {
-            self.written_at = fx.now;
+            self.written_at = effects.now;
             self.writes += 1;
             if self.budget.has_half_built() {
                 for lane in self.listening_lanes.drain(..) {
                     self.lanes[lane].listening = false;
-                    fx.wakers.append(&mut self.lanes[lane].wakers);
+                    effects.wakers.append(&mut self.lanes[lane].wakers);
                 }
             }
         }
-        self.resume_writers(fx);
+        self.resume_writers(effects);
     }
 
-    fn route(&mut self, lane: usize, page: &Arc<Page>, fx: &mut Effects) {
+    fn route(&mut self, lane: usize, page: &Arc<Page>, effects: &mut Effects) {
         self.pages_in += 1;
         self.rows_in += page.batch.num_rows() as u64;
         self.bytes_in += page.bytes as u64;
@@ -200,64 +200,64 @@ impl State {
         for lane in lanes.iter_mut().filter(|lane| lane.status == Status::Open) {
             if self.routing != Routing::RoundRobin {
                 lane.push(page.hold());
-                fx.spill_wanted |= lane.spilling;
+                effects.spill_wanted |= lane.spilling;
             }
-            fx.wakers.append(&mut lane.wakers);
+            effects.wakers.append(&mut lane.wakers);
         }
         if self.routing == Routing::RoundRobin {
             self.unclaimed.push_back(page.hold());
         }
     }
 
-    pub fn finish_writer(&mut self, fx: &mut Effects) -> Result<()> {
+    pub fn finish_writer(&mut self, effects: &mut Effects) -> Result<()> {
         self.check()?;
         self.finished_writers += 1;
-        self.written_at = fx.now;
+        self.written_at = effects.now;
         if self.finished_writers == self.writers {
             self.phase = Phase::Sealed;
             self.budget.end_writing();
-            self.lanes.iter_mut().for_each(|lane| fx.wakers.append(&mut lane.wakers));
+            self.lanes.iter_mut().for_each(|lane| effects.wakers.append(&mut lane.wakers));
         }
         Ok(())
     }
 
-    pub fn fail(&mut self, error: Error, fx: &mut Effects) {
+    pub fn fail(&mut self, error: Error, effects: &mut Effects) {
         if self.check().is_ok() {
             self.phase = Phase::Failed(error);
-            (0..self.lanes.len()).for_each(|lane| self.empty_lane(lane, fx));
-            self.stop_writers(fx);
+            (0..self.lanes.len()).for_each(|lane| self.empty_lane(lane, effects));
+            self.stop_writers(effects);
         }
     }
 
-    fn stop_writers(&mut self, fx: &mut Effects) {
+    fn stop_writers(&mut self, effects: &mut Effects) {
         while let Some(entry) = self.unclaimed.pop_front() {
-            self.free(entry.stored, fx);
+            self.free(entry.stored, effects);
         }
         self.budget.end_writing();
-        fx.wakers.append(&mut self.suspended_writers);
-        fx.wakers.append(&mut self.watchers);
-        fx.spill_wanted = true;
+        effects.wakers.append(&mut self.suspended_writers);
+        effects.wakers.append(&mut self.watchers);
+        effects.spill_wanted = true;
     }
 
-    fn empty_lane(&mut self, lane: usize, fx: &mut Effects) {
+    fn empty_lane(&mut self, lane: usize, effects: &mut Effects) {
         while let Some(stored) = self.lanes[lane].pop() {
-            self.free(stored, fx);
+            self.free(stored, effects);
         }
         let lane = &mut self.lanes[lane];
         lane.unacknowledged_bytes = 0;
         lane.starved_since = None;
-        fx.wakers.append(&mut lane.wakers);
+        effects.wakers.append(&mut lane.wakers);
     }
 
-    fn free(&mut self, stored: Stored, fx: &mut Effects) {
-        self.budget.release(stored.let_go(), fx.now);
-        fx.freed.push(stored);
-        self.resume_writers(fx);
+    fn free(&mut self, stored: Stored, effects: &mut Effects) {
+        self.budget.release(stored.let_go(), effects.now);
+        effects.freed.push(stored);
+        self.resume_writers(effects);
     }
 
-    fn resume_writers(&mut self, fx: &mut Effects) {
+    fn resume_writers(&mut self, effects: &mut Effects) {
         if self.budget.has_room() {
-            fx.wakers.append(&mut self.suspended_writers);
+            effects.wakers.append(&mut self.suspended_writers);
         }
     }
 

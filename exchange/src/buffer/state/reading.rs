@@ -52,7 +52,12 @@ impl State {
         Ok(())
     }
 
-    pub fn open(&mut self, index: usize, mode: Mode, fx: &mut Effects) -> Result<ReadPosition> {
+    pub fn open(
+        &mut self,
+        index: usize,
+        mode: Mode,
+        effects: &mut Effects,
+    ) -> Result<ReadPosition> {
         self.check_lane(index)?;
         self.check()?;
         let shared = self.routing == Routing::RoundRobin && mode == Mode::Plain;
@@ -91,10 +96,10 @@ impl State {
             }
             lane.epoch += 1;
             lane.window_bytes = window_bytes;
-            fx.wakers.append(&mut lane.wakers);
+            effects.wakers.append(&mut lane.wakers);
         }
         lane.counts.readers += 1;
-        lane.active_at = fx.now;
+        lane.active_at = effects.now;
         Ok(ReadPosition {
             lane: index,
             mode,
@@ -111,7 +116,7 @@ impl State {
         &mut self,
         position: &mut ReadPosition,
         waker: &Waker,
-        fx: &mut Effects,
+        effects: &mut Effects,
     ) -> Result<Fetch> {
         self.check()?;
         let acknowledging = matches!(position.mode, Mode::Acknowledging { .. });
@@ -141,20 +146,22 @@ impl State {
         {
             lane.push(entry);
             if self.unclaimed.is_empty() && matches!(self.phase, Phase::Sealed) {
-                self.lanes.iter_mut().for_each(|lane| fx.wakers.append(&mut lane.wakers));
+                self.lanes.iter_mut().for_each(|lane| effects.wakers.append(&mut lane.wakers));
             }
         }
         let lane = &mut self.lanes[position.lane];
         let Some(entry) = lane.get(number) else {
-            return Ok(self.starve(position, waker, fx));
+            return Ok(self.starve(position, waker, effects));
         };
-        let (stored, rows, bytes) = (entry.stored.clone(), entry.rows, entry.bytes);
+        let stored = entry.stored.clone();
+        let rows = entry.rows;
+        let bytes = entry.bytes;
         if fresh {
             lane.sent += 1;
             lane.counts.rows_out += rows;
             lane.unacknowledged_bytes += if acknowledging { bytes } else { 0 };
         }
-        lane.active_at = fx.now;
+        lane.active_at = effects.now;
         position.next_page = number + 1;
         position.took_a_page = true;
         position.bytes_since_prompt += bytes;
@@ -164,15 +171,15 @@ impl State {
             position.bytes_since_prompt = 0;
         }
         if !stays && let Some(stored) = lane.pop() {
-            self.free(stored, fx);
+            self.free(stored, effects);
         }
         Ok(Fetch::Page { number, stored, prompt })
     }
 
-    fn starve(&mut self, position: &ReadPosition, waker: &Waker, fx: &Effects) -> Fetch {
+    fn starve(&mut self, position: &ReadPosition, waker: &Waker, effects: &Effects) -> Fetch {
         let lane = &mut self.lanes[position.lane];
         register(&mut lane.wakers, waker);
-        lane.starved_since.get_or_insert(fx.now);
+        lane.starved_since.get_or_insert(effects.now);
         lane.spilling = self.retain;
         if self.budget.has_half_built() && position.swept != self.writes {
             return Fetch::NotYet { half_built: Some(self.writes) };
@@ -188,7 +195,7 @@ impl State {
         index: usize,
         page: u64,
         window_bytes: usize,
-        fx: &mut Effects,
+        effects: &mut Effects,
     ) -> Result<()> {
         self.check_lane(index)?;
         self.check()?;
@@ -204,38 +211,38 @@ impl State {
             return Err(Error::invalid(message));
         }
         lane.window_bytes = window_bytes;
-        lane.active_at = fx.now;
-        fx.wakers.append(&mut lane.wakers);
+        lane.active_at = effects.now;
+        effects.wakers.append(&mut lane.wakers);
         while self.lanes[index].first < page {
             let lane = &mut self.lanes[index];
             lane.unacknowledged_bytes -= lane.get(lane.first).map_or(0, |entry| entry.bytes);
             let Some(stored) = lane.pop() else { break };
-            self.free(stored, fx);
+            self.free(stored, effects);
         }
         Ok(())
     }
 
-    pub fn close(&mut self, index: usize, fx: &mut Effects) -> Result<()> {
+    pub fn close(&mut self, index: usize, effects: &mut Effects) -> Result<()> {
         self.check_lane(index)?;
         if self.retain {
             return Ok(());
         }
-        self.empty_lane(index, fx);
+        self.empty_lane(index, effects);
         if self.lanes[index].status == Status::Open && self.check().is_ok() {
             self.lanes[index].status = Status::Left;
             self.wanted_lanes -= 1;
             if self.wanted_lanes == 0 {
-                self.stop_writers(fx);
+                self.stop_writers(effects);
             }
         }
         Ok(())
     }
 
     /// A reader is gone. Returns whether that closed its lane or failed the buffer.
-    pub fn leave(&mut self, position: &ReadPosition, fx: &mut Effects) -> bool {
+    pub fn leave(&mut self, position: &ReadPosition, effects: &mut Effects) -> bool {
         let lane = &mut self.lanes[position.lane];
         lane.counts.readers -= 1;
-        lane.active_at = fx.now;
+        lane.active_at = effects.now;
         if lane.counts.readers == 0 {
             lane.starved_since = None;
             lane.wakers.clear();
@@ -248,10 +255,10 @@ impl State {
             Mode::Plain if self.routing == Routing::RoundRobin => {
                 let message = "a reader of this shared exchange left before the end, and the rows \
                                that had been sent to it may be lost";
-                self.fail(Error::failed(message), fx);
+                self.fail(Error::failed(message), effects);
                 true
             }
-            Mode::Plain | Mode::Owned => self.close(position.lane, fx).is_ok(),
+            Mode::Plain | Mode::Owned => self.close(position.lane, effects).is_ok(),
         }
     }
 

@@ -47,7 +47,8 @@ impl State {
         if !self.is_wanted() || (finished && !self.retain) {
             return None;
         }
-        let (mut jobs, mut bytes) = (Vec::new(), 0);
+        let mut jobs = Vec::new();
+        let mut bytes = 0;
         // One page of each lane per pass: a broadcast page is freed only when all have let it go.
         while bytes < ROUND_BYTES {
             let before = jobs.len();
@@ -66,9 +67,9 @@ impl State {
         (!finished || !jobs.is_empty()).then_some(jobs)
     }
 
-    pub fn spilled(&mut self, job: &SpillJob, extent: Extent, fx: &mut Effects) {
+    pub fn spilled(&mut self, job: &SpillJob, extent: Extent, effects: &mut Effects) {
         if let Some(stored) = self.lanes[job.lane].move_to_disk(job.number, extent) {
-            self.free(stored, fx);
+            self.free(stored, effects);
         }
     }
 }

@@ -222,7 +222,8 @@ impl Session {
             }
         };
 
-        let (mut count, mut is_cut) = (0, false);
+        let mut count = 0;
+        let mut is_cut = false;
         let mut bytes = Vec::new();
         let mut held_since = None;
         while !is_cut {

@@ -1,7 +1,7 @@
 //! Which workers are alive.
 //!
 //! `front` brings each worker's connection to [`Cluster::welcome`], which admits it as a [`Member`].
-//! The cluster knows nothing of queries: it tells one listener, the scheduler, when a worker joins,
+//! The cluster knows nothing of queries: it tells one on_event, the scheduler, when a worker joins,
 //! speaks or is lost.
 
 mod member;
@@ -23,15 +23,15 @@ pub(crate) struct Cluster {
     tls: Tls,
     /// A worker that knows it is inside this process.
     owner_token: Token,
-    listener: Listener,
+    on_event: Listener,
     /// In the order they joined.
     members: Mutex<Vec<Arc<Member>>>,
     joined: AtomicUsize,
 }
 
 impl Cluster {
-    pub(super) fn new(tls: Tls, owner_token: Token, listener: Listener) -> Self {
-        Self { tls, owner_token, listener, members: Mutex::default(), joined: AtomicUsize::new(0) }
+    pub(super) fn new(tls: Tls, owner_token: Token, on_event: Listener) -> Self {
+        Self { tls, owner_token, on_event, members: Mutex::default(), joined: AtomicUsize::new(0) }
     }
 
     pub fn all(&self) -> Vec<Arc<Member>> {
@@ -56,14 +56,14 @@ impl Cluster {
         let id = NodeId(self.joined.fetch_add(1, Relaxed) + 1);
         let (reconnections, later_connections) = mpsc::unbounded_channel();
         let member = Member::new(id, address, hello, reconnections);
-        (self.listener)(&member, MemberEvent::Joined);
+        (self.on_event)(&member, MemberEvent::Joined);
         self.members.lock().push(Arc::clone(&member));
         if !member.address.embedded {
             tracing::info!("{} joined", member.title());
         }
         let cluster = Arc::clone(self);
         tokio::spawn(async move {
-            let talking = member.converse(wire, later_connections, &cluster.listener);
+            let talking = member.converse(wire, later_connections, &cluster.on_event);
             if let Some(why) = member.is_lost.run_until_cancelled(talking).await {
                 cluster.lose(&member, &why);
             }
@@ -84,7 +84,7 @@ impl Cluster {
     }
 
     /// Ends every control stream, which would otherwise keep its connection open for ever.
-    pub fn dismiss_all(&self) {
+    pub fn remove_all(&self) {
         self.all().iter().for_each(|member| self.remove(member, Error::stopping()));
     }
 
@@ -102,7 +102,7 @@ impl Cluster {
         let was_listed = self.members.lock().extract_if(.., |it| it.id == member.id).count() > 0;
         if was_listed {
             member.is_lost.cancel();
-            (self.listener)(member, MemberEvent::Lost(error));
+            (self.on_event)(member, MemberEvent::Lost(error));
         }
     }
 }

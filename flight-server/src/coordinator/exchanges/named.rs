@@ -79,7 +79,8 @@ impl Named {
         }
         // The buffer would say so too, but it may not exist for a long time.
         let readers = self.early_readers.get(partition).ok_or_else(|| {
-            let (name, last) = (&self.spec.name, self.spec.partitions - 1);
+            let name = &self.spec.name;
+            let last = self.spec.partitions - 1;
             let message = format!(
                 "exchange '{name}': partition {partition} is out of range: the last one is {last}"
             );

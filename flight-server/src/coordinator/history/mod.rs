@@ -105,14 +105,14 @@ mod tests {
         let [answered, killed, _running] =
             [(); 3].map(|()| queries.begin("", Instant::now(), true));
         killed.kill();
-        assert!(!killed.answer() && queries.all_settled().now_or_never().is_some());
+        assert!(!killed.mark_answered() && queries.all_settled().now_or_never().is_some());
 
-        assert!(answered.answer());
+        assert!(answered.mark_answered());
         answered.kill();
         queries.settled().await;
         let mut settled = Box::pin(queries.all_settled());
         assert!((&mut settled).now_or_never().is_none());
-        answered.end(Ok(()));
+        answered.end(Err(&Error::unavailable("a worker was lost before its release")));
         assert!(settled.now_or_never().is_some());
         assert_eq!([answered.state(), killed.state()], [State::Finished, State::Cancelled]);
     }

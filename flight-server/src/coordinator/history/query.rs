@@ -107,7 +107,7 @@ impl Query {
 
     /// Says that the client has been given every row. From here on the query can only finish, so it
     /// is `false` if it has been aborted.
-    pub fn answer(&self) -> bool {
+    pub fn mark_answered(&self) -> bool {
         let mut record = self.record.lock();
         record.is_answered = record.elapsed.is_none();
         record.is_answered
@@ -167,6 +167,7 @@ impl Query {
         if self.ended.set(()).is_err() {
             return;
         }
+        let outcome = if record.is_answered { Ok(()) } else { outcome };
         record.elapsed = Some(self.started.elapsed());
         record.error = outcome.err().map(Error::to_string);
         record.state = match outcome {

@@ -1,7 +1,7 @@
 //! Carries out the scheduler's orders for one query, in turn, and reports what comes of them.
 //!
 //! It decides nothing. It holds what the state machine must not: the plan, the coordinator's own
-//! tasks, and the sink. An order for a worker becomes a message on that worker's control stream, and
+//! tasks, and the destination. An order for a worker becomes a message on that worker's control stream, and
 //! the same order for the coordinator becomes a call on its node.
 
 use std::collections::BTreeMap;
@@ -21,11 +21,11 @@ use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
 
+use super::destination::{Delivery, Destination, resolve_subquery};
 use super::dispatcher::Dispatcher;
 use super::job::{EarlyPlan, Job, Planned};
 use super::launch::{self, Launch};
 use super::machine::{Admission, Order, Policy, QueryEvent, SplitGrant, TaskOrder};
-use super::sink::{Delivery, Sink, resolve_subquery};
 use crate::coordinator::history::Query;
 use crate::node::PhaseTasks;
 use crate::protocol::{HEARTBEAT, NO_BODY, NodeId, PhaseId, PhaseSpec, TaskId, ToWorker};
@@ -39,7 +39,7 @@ pub(crate) struct Execution {
     dispatcher: Arc<Dispatcher>,
     query: Arc<Query>,
     job: Arc<Job>,
-    sink: Sink,
+    destination: Destination,
     inbox: mpsc::UnboundedReceiver<Order>,
     /// An order that [`Self::wait_until_planned`] has taken from the inbox, and left undone.
     held_back: Option<Order>,
@@ -50,7 +50,7 @@ pub(crate) struct Execution {
     report: Option<Report>,
     /// Of the current phase.
     own: Option<OwnPart>,
-    /// The end of the root and of its sink, each as the event that it will be.
+    /// The end of the root and of its destination, each as the event that it will be.
     awaited: FuturesUnordered<BoxFuture<'static, QueryEvent>>,
     heartbeat: Interval,
     has_reported_abort: bool,
@@ -90,7 +90,7 @@ impl Execution {
             dispatcher: Arc::clone(dispatcher),
             query: Arc::clone(query),
             job,
-            sink: Sink::Nowhere,
+            destination: Destination::Nowhere,
             held_back: None,
             early_plan,
             plan: None,
@@ -116,9 +116,9 @@ impl Execution {
         }
     }
 
-    /// Runs the query to its end, with its rows going to `sink`.
-    pub fn run(mut self, sink: Sink) -> BoxFuture<'static, Result<()>> {
-        self.sink = sink;
+    /// Runs the query to its end, with its rows going to `destination`.
+    pub fn run(mut self, destination: Destination) -> BoxFuture<'static, Result<()>> {
+        self.destination = destination;
         let running = async move {
             loop {
                 match self.next_order().await {
@@ -210,7 +210,7 @@ impl Execution {
         }
         let output = match plan.phases[phase.index].is_subquery() {
             true => None,
-            false => self.sink.buffer(&self.job, &plan)?,
+            false => self.destination.buffer(&self.job, &plan)?,
         };
         let spec = PhaseSpec {
             id: phase,
@@ -231,7 +231,7 @@ impl Execution {
         Ok(())
     }
 
-    /// Starts the coordinator's tasks, and the sink that reads their root.
+    /// Starts the coordinator's tasks, and the destination that reads their root.
     fn start_own(&mut self, phase: PhaseId) {
         let (Some(own), Some(plan)) = (&self.own, self.plan.clone()) else { return };
         let Some((root, buffer)) = own.tasks.root() else { return };
@@ -239,7 +239,7 @@ impl Execution {
         let is_subquery = plan.phases[phase.index].is_subquery();
         let delivered = move |outcome| QueryEvent::Delivered { phase, outcome };
         // An exchange outlives its query, so that has done its part when the root ends.
-        if matches!(self.sink, Sink::Exchange(_)) && !is_subquery {
+        if matches!(self.destination, Destination::Exchange(_)) && !is_subquery {
             return self.awaited.push(root_ended.map(delivered).boxed());
         }
         let consumed = match is_subquery {
@@ -258,14 +258,14 @@ impl Execution {
         buffer: OutputBuffer,
         has_workers: bool,
     ) -> BoxFuture<'static, Result<()>> {
-        let sink = self.sink.clone();
+        let destination = self.destination.clone();
         let query = Arc::clone(&self.query);
         let consuming = async move {
-            sink.consume(&buffer).await?;
+            destination.consume(&buffer).await?;
             // The client need not wait for the workers to let go of their tasks.
-            if let Sink::Client(deliveries) = sink
+            if let Destination::Client(deliveries) = destination
                 && has_workers
-                && query.answer()
+                && query.mark_answered()
             {
                 let _ = deliveries.send(Delivery::End(Ok(())));
             }
@@ -329,7 +329,7 @@ impl Execution {
         let Some((root, buffer)) = own_tasks.root() else { return };
         buffer.fail(error.clone().into());
         // No more rows can leave the buffer now, so its count is final.
-        let is_to_client = root.fragment == 0 && matches!(self.sink, Sink::Client(_));
+        let is_to_client = root.fragment == 0 && matches!(self.destination, Destination::Client(_));
         if is_to_client && buffer.stats().lanes[0].rows_out > 0 {
             self.post(QueryEvent::RowsSent);
         }

@@ -55,7 +55,7 @@ impl Launch {
         let own_tasks = own_orders.into_iter().map(|order| own_task(&plan, order));
         let own_tasks = own_tasks.collect::<Result<_>>()?;
         let node = &dispatcher.node;
-        let context = node.context(&spec).await?;
+        let context = node.session_for(&spec).await?;
         let reporter = Box::new(OwnReporter(Arc::downgrade(&dispatcher)));
         let own_tasks = node.prepare(spec, &context, own_tasks, output, reporter)?;
         Ok(Self { own_tasks, messages })

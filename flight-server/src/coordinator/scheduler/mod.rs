@@ -7,18 +7,18 @@
 //!                          ^------------------ events -----------/
 //! ```
 //!
-//! A caller describes its query as a [`Job`], says with a [`Sink`] where the rows go, and drives an
+//! A caller describes its query as a [`Job`], says with a [`Destination`] where the rows go, and drives an
 //! [`Execution`] to its end.
 
+mod destination;
 mod dispatcher;
 mod execution;
 mod job;
 mod launch;
 mod machine;
-mod sink;
 
+pub(crate) use self::destination::{Collected, Delivery, Destination};
 pub(crate) use self::dispatcher::{Dispatcher, OwnAddress};
 pub(crate) use self::execution::Execution;
 pub(crate) use self::job::{EarlyPlan, Job};
 pub(crate) use self::machine::{Admission, Limits, Policy};
-pub(crate) use self::sink::{Collected, Delivery, Sink};

@@ -22,7 +22,7 @@ use tonic::Status;
 use crate::coordinator::exchanges::Named;
 use crate::coordinator::history::Query;
 use crate::coordinator::scheduler::{
-    Delivery, Dispatcher, EarlyPlan, Execution, Job, Policy, Sink,
+    Delivery, Destination, Dispatcher, EarlyPlan, Execution, Job, Policy,
 };
 use crate::{Error, Result};
 
@@ -182,11 +182,14 @@ impl PendingQuery {
         let (deliver, deliveries) = mpsc::unbounded_channel();
         tokio::spawn(async move {
             let _end = EndOnDrop(Arc::clone(&query));
-            let sink =
-                if analyze.is_some() { Sink::Nowhere } else { Sink::Client(deliver.clone()) };
+            let destination = if analyze.is_some() {
+                Destination::Nowhere
+            } else {
+                Destination::Client(deliver.clone())
+            };
             let policy = Policy { queues, may_retry: true };
             let submitted = Execution::submit(&scheduler, &query, job, Some(early_plan), policy);
-            let outcome = submitted.and_then(|execution| execution.run(sink)).await;
+            let outcome = submitted.and_then(|execution| execution.run(destination)).await;
             query.end(outcome.as_ref().copied());
             if let Some(options) = analyze.filter(|_| outcome.is_ok()) {
                 let text = render(&query.report(), || query.details(), options);

@@ -15,13 +15,13 @@ use flightx_tables::copy::{CopyTarget, WrittenFile};
 use super::answer::{AbortOnDrop, Answer};
 use super::request::{Change, Request};
 use crate::coordinator::history::Query;
-use crate::coordinator::scheduler::{Collected, Execution, Job, Policy, Sink};
+use crate::coordinator::scheduler::{Collected, Destination, Execution, Job, Policy};
 use crate::{Error, Result};
 
 pub(super) async fn carry_out(request: Arc<Request>, change: Change, job: Job) -> Result<Answer> {
-    let query = request.begin(true);
+    let query = request.add_to_history(true);
     let abort = AbortOnDrop::new(&query);
-    let resources = Arc::clone(&request.owners.resources);
+    let resources = Arc::clone(&request.statements.resources);
     let work = async move {
         let running = Running { request: &request, query: &query };
         let outcome = match change {
@@ -50,15 +50,21 @@ struct Running<'a> {
 
 impl Running<'_> {
     async fn submit(&self, job: Job, policy: Policy) -> Result<Execution> {
-        Execution::submit(&self.request.owners.scheduler, self.query, Arc::new(job), None, policy)
-            .await
+        Execution::submit(
+            &self.request.statements.scheduler,
+            self.query,
+            Arc::new(job),
+            None,
+            policy,
+        )
+        .await
     }
 
     /// Runs `job` into the coordinator's memory. `name` says in an error what has grown too large.
     async fn collect(&self, job: Job, name: &str) -> Result<Arc<Collected>> {
         let collected = Collected::new(&job.state, name);
         let policy = Policy { queues: true, may_retry: job.write.is_none() };
-        self.submit(job, policy).await?.run(Sink::Memory(Arc::clone(&collected))).await?;
+        self.submit(job, policy).await?.run(Destination::Memory(Arc::clone(&collected))).await?;
         Ok(collected)
     }
 
@@ -102,23 +108,23 @@ impl Running<'_> {
             .execute_logical_plan(LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(create)))
             .await?;
         let table = context.table_provider(name).await?;
-        self.request.owners.catalog.keep_while_used(&table, collected);
+        self.request.statements.catalog.keep_while_used(&table, collected);
         Ok(Answer::Nothing)
     }
 
     /// Returns once the query is planned. It never queues, since its readers may be waited for by a
     /// query that holds a slot, and it never runs again, since they may have had rows.
     async fn create_exchange(&self, spec: ExchangeSpec, job: Job) -> Result<Answer> {
-        let owners = &self.request.owners;
-        owners.history.settled().await;
+        let statements = &self.request.statements;
+        statements.history.settled().await;
         let schema = job.schema();
         let mut execution = self.submit(job, Policy { queues: false, may_retry: false }).await?;
         execution.wait_until_planned().await?;
-        let named = owners.exchanges.create(spec, Some(schema))?;
+        let named = statements.exchanges.create(spec, Some(schema))?;
         let buffer = named.feed_from(self.query)?;
         let query = Arc::clone(self.query);
         tokio::spawn(async move {
-            let outcome = execution.run(Sink::Exchange(buffer.clone())).await;
+            let outcome = execution.run(Destination::Exchange(buffer.clone())).await;
             query.end(outcome.as_ref().copied());
             outcome.unwrap_or_else(|error| buffer.fail(error.into()));
         });

@@ -54,15 +54,16 @@ impl Statements {
         sql: String,
         parameters: Vec<ScalarValue>,
     ) -> BoxFuture<'_, Result<Answer>> {
-        let owners = Arc::clone(self);
-        let request = Arc::new(Request { owners, caller, sql, parameters, began: Instant::now() });
+        let statements = Arc::clone(self);
+        let request =
+            Arc::new(Request { statements, caller, sql, parameters, began: Instant::now() });
         self.carry_out(request).boxed()
     }
 
     async fn carry_out(&self, request: Arc<Request>) -> Result<Answer> {
         let planning = Arc::clone(&request);
         let next = self.resources.on_own_thread(async move { planning.plan().await }).await;
-        match next.inspect_err(|error| request.begin(true).end(Err(error)))? {
+        match next.inspect_err(|error| request.add_to_history(true).end(Err(error)))? {
             Next::Answer(answer) => Ok(answer),
             Next::Explain(options, job) => {
                 let resources = Arc::clone(&self.resources);

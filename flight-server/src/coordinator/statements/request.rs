@@ -21,7 +21,7 @@ use crate::{Error, Result};
 
 /// A statement on its way.
 pub(super) struct Request {
-    pub owners: Arc<Statements>,
+    pub statements: Arc<Statements>,
     pub caller: Caller,
     pub sql: String,
     pub parameters: Vec<ScalarValue>,
@@ -52,12 +52,12 @@ pub(super) fn yields_rows(plan: &LogicalPlan) -> bool {
 
 impl Request {
     /// Gives the statement a record in the history.
-    pub fn begin(&self, is_listed: bool) -> Arc<Query> {
-        self.owners.history.begin(&self.sql, self.began, is_listed)
+    pub fn add_to_history(&self, is_listed: bool) -> Arc<Query> {
+        self.statements.history.begin(&self.sql, self.began, is_listed)
     }
 
     pub async fn plan(&self) -> Result<Next> {
-        let Statements { exchanges, history, listings, scheduler, .. } = &*self.owners;
+        let Statements { exchanges, history, listings, scheduler, .. } = &*self.statements;
         let state = self.caller.session.context.state();
         match flightx_sql::parse(&self.sql, state.config_options())? {
             Statement::Show(listing) => {
@@ -137,8 +137,8 @@ impl Request {
         if matches!(left.logical_plan(), LogicalPlan::Ddl(_)) {
             return Err(Error::invalid(format!("{name} is not supported")));
         }
-        self.owners.history.settled().await;
-        self.owners.catalog.forget_dropped_tables();
+        self.statements.history.settled().await;
+        self.statements.catalog.forget_dropped_tables();
         DONE
     }
 
@@ -188,8 +188,8 @@ impl Request {
     }
 
     fn pending(&self, job: Job, analyze: Option<Explain>, queues: bool) -> Next {
-        let Statements { resources, scheduler, .. } = &*self.owners;
-        let query = self.begin(queues);
+        let Statements { resources, scheduler, .. } = &*self.statements;
+        let query = self.add_to_history(queues);
         let job = Arc::new(job);
         Next::Answer(Answer::Query(PendingQuery {
             query: Arc::clone(&query),

@@ -22,7 +22,8 @@ impl Bare {
 
 impl Encoder for Bare {
     fn batch(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Outcome {
-        let (columns, mut scratch) = (Cells::of(batch)?, String::new());
+        let columns = Cells::of(batch)?;
+        let mut scratch = String::new();
         for row in 0..batch.num_rows() {
             for cells in &columns {
                 let plan = cells.get(row, &mut scratch)?.unwrap_or_default().trim_end();
@@ -129,7 +130,8 @@ fn markdown_cell(value: &str, line: &mut String) {
 impl Encoder for Markdown {
     fn batch(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Outcome {
         out.append(&mut self.header);
-        let (columns, mut scratch) = (Cells::of(batch)?, String::new());
+        let columns = Cells::of(batch)?;
+        let mut scratch = String::new();
         for row in 0..batch.num_rows() {
             let mut line = String::from("|");
             for cells in &columns {

@@ -95,7 +95,8 @@ fn quoted(text: &str, backslash_escapes: bool) -> Option<usize> {
 }
 
 fn block_comment(text: &str) -> Option<usize> {
-    let (mut at, mut depth) = (2, 1_usize);
+    let mut at = 2;
+    let mut depth = 1_usize;
     while depth > 0 {
         (at, depth) = match text.as_bytes().get(at..at + 2)? {
             b"/*" => (at + 2, depth + 1),

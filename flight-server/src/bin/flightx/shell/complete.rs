@@ -118,7 +118,8 @@ fn candidates(input: &str, cursor: usize, catalog: &Catalog) -> (usize, Vec<Stri
     let typed = &before[start..];
     let mut earlier = (tokens.iter().rev().filter(|token| !token.is_blank()))
         .map(|token| before[token.span.clone()].trim_matches('"').to_lowercase());
-    let (previous, qualifier) = (earlier.next().unwrap_or_default(), earlier.next());
+    let previous = earlier.next().unwrap_or_default();
+    let qualifier = earlier.next();
 
     let named = |table: &str| catalog.iter().find(|(name, _)| name.to_lowercase() == table);
     let mut in_use: Vec<_> = lexer::tokens(input)

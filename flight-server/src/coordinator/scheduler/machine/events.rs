@@ -6,7 +6,8 @@
 //! Submitted -> Plan -> Planned
 //!     -> Prepare -> Prepared, from each node -> Start
 //!     SplitsWanted -> Splits, and FilterPart -> Filter, any number of times
-//!     Delivered -> Release -> Released, from each node
+//!     TaskEnded, of the root -> Release -> Released, from each worker
+//!     Delivered -> Release -> Released, from the coordinator
 //! -> Finish
 //! ```
 

@@ -294,7 +294,8 @@ impl World {
     }
 
     fn end(&mut self, id: TaskId) {
-        let (phase, query) = (id.phase, id.phase.query);
+        let phase = id.phase;
+        let query = id.phase.query;
         let task = self.tasks.get_mut(&id).expect("it has just worked");
         task.has_ended = true;
         let is_root = task.is_root;

@@ -1,6 +1,6 @@
 //! Where the rows of a phase's root go.
 //!
-//! The root always runs on the coordinator and writes to a buffer there. A [`Sink`] reads that buffer
+//! The root always runs on the coordinator and writes to a buffer there. A [`Destination`] reads that buffer
 //! or has it read, and its outcome becomes the scheduler's `Delivered` event.
 
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use super::job::Job;
 use crate::{Error, Result};
 
 #[derive(Clone)]
-pub(crate) enum Sink {
+pub(crate) enum Destination {
     /// The stream of a DoGet.
     Client(mpsc::UnboundedSender<Delivery>),
     /// A named exchange. The root writes straight into its buffer.
@@ -76,7 +76,7 @@ impl Collected {
     }
 }
 
-impl Sink {
+impl Destination {
     /// The buffer that the root must write to, if not one of its own.
     pub(super) fn buffer(&self, job: &Job, plan: &DistributedPlan) -> Result<Option<OutputBuffer>> {
         Ok(match self {
@@ -112,7 +112,7 @@ fn has_announced_types(job: &Job, plan: &DistributedPlan) -> Result<bool> {
     Ok(pairs.all(|(a, b)| a.data_type().equals_datatype(b.data_type())))
 }
 
-/// The sink of a scalar subquery: gives its value to the phases after it.
+/// The destination of a scalar subquery: gives its value to the phases after it.
 pub(super) async fn resolve_subquery(phase: &Phase, buffer: &OutputBuffer) -> Result<()> {
     let mut pages = buffer.reader(0)?;
     let mut value = None;
