@@ -43,7 +43,8 @@ pub fn is_join(name: &str) -> bool {
 
 /// Whether rows enter a task through the operator of this [`name`].
 pub(crate) fn is_input(name: &str) -> bool {
-    [TABLE_SCAN, "TableFunction", "Values", "RemoteSource", "RemoteMerge"].contains(&name)
+    [TABLE_SCAN, "TableFunction", "Values", "KeptRows", "RemoteSource", "RemoteMerge"]
+        .contains(&name)
 }
 
 /// The files and the options of `node`, if it is any of DataFusion's scans of files.

@@ -13,7 +13,8 @@ use flightx_planner::compat::file_scan;
 use flightx_planner::plan::{Op, Plan, Runner, Step, is_understood};
 
 use crate::operators::{
-    CollectKeys, LocalExchange, RemoteSource, RuntimeFilter, TableScan, TableWriter, guard, like,
+    CollectKeys, KeepRows, KeptRows, LocalExchange, RemoteSource, RuntimeFilter, TableScan,
+    TableWriter, guard, like,
 };
 use crate::resources::TaskResources;
 
@@ -87,6 +88,8 @@ impl<'a> Binder<'a> {
                 Arc::new(LocalExchange::new(resources, step, *routing)?)
             }
             Op::TableWriter { spec } => Arc::new(TableWriter::new(resources, step, spec)?),
+            Op::KeepRows { id } => Arc::new(KeepRows::new(resources, step, *id)?),
+            Op::KeptRows { id } => Arc::new(KeptRows::new(resources, step, *id)),
             Op::ForgetOrder => return Ok(None),
             Op::Output { .. } => return internal_err!("an output is inside a fragment"),
         }))

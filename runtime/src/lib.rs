@@ -13,6 +13,7 @@ mod clock;
 mod compat;
 mod errors;
 mod filters;
+mod kept;
 mod memory;
 mod operators;
 mod pool;
@@ -25,6 +26,7 @@ mod tests;
 
 pub use errors::to_exchange_error;
 pub use filters::{FilterBoard, KeyFilter};
+pub use kept::KeptStore;
 pub use memory::ExchangeMemory;
 pub use pool::Pool;
 pub use resources::{BufferSizes, Host, TaskSetup};

@@ -13,6 +13,7 @@ use flightx_planner::plan::Settings;
 
 use crate::clock::Clock;
 use crate::filters::{FilterBoard, KeyFilter};
+use crate::kept::KeptStore;
 use crate::memory::TaskMemory;
 
 /// A task's only way to other tasks and to the scheduler.
@@ -44,6 +45,8 @@ pub struct TaskSetup {
     pub compression: Compression,
     /// Shared with the node's other tasks of the same phase.
     pub filters: Arc<FilterBoard>,
+    /// Shared with the node's tasks of the query's other phases.
+    pub kept: Arc<KeptStore>,
     /// After this a scan starts without its filters, and uses them from whenever they come.
     pub filter_wait: Duration,
 }

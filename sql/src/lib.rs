@@ -13,8 +13,8 @@
 mod bind;
 mod clauses;
 mod external;
-mod hidden_names;
 mod functions;
+mod hidden_names;
 mod language;
 mod optimize;
 mod options;

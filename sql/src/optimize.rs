@@ -12,7 +12,9 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::utils::{
     can_hash, conjunction, find_valid_equijoin_key_pair, split_conjunction,
 };
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Filter, Join, LogicalPlan, Operator};
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, ExprSchemable, Filter, Join, LogicalPlan, Operator,
+};
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 
@@ -71,7 +73,11 @@ impl OptimizerRule for ExtractStrictKeys {
         ExtractEquijoinPredicate.apply_order()
     }
 
-    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
         let LogicalPlan::Join(mut join) = plan else { return Ok(Transformed::no(plan)) };
         let held_back = take_conditions(&mut join, |it, _| null_safe(it).map(|_| it.clone()));
         let mut extracted = ExtractEquijoinPredicate.rewrite(LogicalPlan::Join(join), config)?;
@@ -86,7 +92,8 @@ fn null_safe_keys(condition: &Expr, join: &Join) -> Option<(Expr, Expr)> {
     let BinaryExpr { left, right, .. } = null_safe(condition)?;
     let keys = find_valid_equijoin_key_pair(left, right, join.left.schema(), join.right.schema());
     let can_be_hashed = |key: &Expr| key.get_type(join.left.schema()).is_ok_and(|it| can_hash(&it));
-    keys.ok()?.filter(|(left, _)| can_be_hashed(left) && !condition.is_volatile() && !join.null_aware)
+    keys.ok()?
+        .filter(|(left, _)| can_be_hashed(left) && !condition.is_volatile() && !join.null_aware)
 }
 
 /// The keys that the join had already go on matching no NULL, since one side loses its NULLs.
@@ -99,12 +106,16 @@ fn add_null_safe_keys(mut join: Join) -> Result<Transformed<LogicalPlan>> {
         let (lefts, rights): (Vec<_>, Vec<_>) = join.on.iter().cloned().unzip();
         let present = |keys: Vec<Expr>| conjunction(keys.into_iter().map(Expr::is_not_null));
         let filtered = |rows: Arc<LogicalPlan>, keys| match present(keys) {
-            Some(condition) => Filter::try_new(condition, rows).map(LogicalPlan::Filter).map(Arc::new),
+            Some(condition) => {
+                Filter::try_new(condition, rows).map(LogicalPlan::Filter).map(Arc::new)
+            }
             None => Ok(rows),
         };
         use JoinType::*;
         match join.join_type {
-            Inner | Left | LeftSemi | LeftAnti | LeftMark => join.right = filtered(join.right, rights)?,
+            Inner | Left | LeftSemi | LeftAnti | LeftMark => {
+                join.right = filtered(join.right, rights)?
+            }
             Right | RightSemi | RightAnti | RightMark => join.left = filtered(join.left, lefts)?,
             Full => join.filter = conjunction(join.filter.into_iter().chain(present(lefts))),
         }

@@ -16,9 +16,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use crate::bind::{Binder, Catalog, Naming, Provider, at_name, is_clash, reword};
-use crate::syntax::{is_safe_to_clone, select_all, table_factor};
 use crate::options::{option, unquote};
 use crate::statement::Syntax;
+use crate::syntax::{is_safe_to_clone, select_all, table_factor};
 use crate::{clauses, external, rewrite};
 
 pub enum Planned {
@@ -153,7 +153,8 @@ fn bind_and_plan(
     }
     let provider = Provider::new(catalog);
     let options = ParserOptions::from(&catalog.state.config_options().sql_parser)
-        .with_enable_ident_normalization(true).with_collect_spans(true);
+        .with_enable_ident_normalization(true)
+        .with_collect_spans(true);
     let planned = SqlToRel::new_with_options(&provider, options).statement_to_plan(statement);
     let plan = planned.map_err(|error| Failure {
         is_clash: is_clash(&error),

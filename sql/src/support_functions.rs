@@ -17,8 +17,17 @@ pub(crate) const LIKE_PATTERN: &str = "like_pattern";
 
 pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let texts = vec![DataType::Utf8; 2];
-    let like = create_udf(LIKE_PATTERN, texts, DataType::Utf8, Volatility::Immutable, Arc::new(like_patterns));
-    builder.scalar_functions().get_or_insert_default().extend([like, SingleRow::udf()].map(Arc::new));
+    let like = create_udf(
+        LIKE_PATTERN,
+        texts,
+        DataType::Utf8,
+        Volatility::Immutable,
+        Arc::new(like_patterns),
+    );
+    builder
+        .scalar_functions()
+        .get_or_insert_default()
+        .extend([like, SingleRow::udf()].map(Arc::new));
     builder
 }
 

@@ -10,9 +10,9 @@ use datafusion::sql::sqlparser::ast::{
     FunctionArguments, Ident, ObjectName, Query, Select, SelectItem, SetExpr, TableAlias,
     TableFactor, TableWithJoins, Value, Values, VisitMut,
 };
-use datafusion::sql::sqlparser::tokenizer::Span;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Span;
 
 use crate::walk::{Pass, walk};
 
@@ -147,7 +147,10 @@ pub(crate) fn unsupported(what: impl Display, span: Span) -> DataFusionError {
 }
 
 /// Whether `is_wanted` holds for any expression in `syntax`.
-pub(crate) fn any_expr(syntax: &mut impl VisitMut, is_wanted: &mut dyn FnMut(&Expr) -> bool) -> bool {
+pub(crate) fn any_expr(
+    syntax: &mut impl VisitMut,
+    is_wanted: &mut dyn FnMut(&Expr) -> bool,
+) -> bool {
     struct Search<'a>(&'a mut dyn FnMut(&Expr) -> bool);
     impl Pass for Search<'_> {
         fn enter_expr(&mut self, expr: &mut Expr) -> Result<()> {

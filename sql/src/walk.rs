@@ -49,7 +49,9 @@ pub(crate) fn walk(syntax: &mut impl VisitMut, pass: &mut dyn Pass) -> Result<()
 pub(crate) fn walk_statement(statement: &mut Statement, pass: &mut dyn Pass) -> Result<()> {
     match statement {
         Statement::Statement(statement) => walk(statement, pass),
-        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => walk(query, pass),
+        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
+            walk(query, pass)
+        }
         _ => Ok(()),
     }
 }

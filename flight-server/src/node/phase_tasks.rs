@@ -8,7 +8,9 @@ use std::time::{Duration, SystemTime};
 
 use flightx_exchange::{LaneState, LaneStats, OutputBuffer};
 use flightx_planner::plan::{SplitBatch, Step};
-use flightx_runtime::{BufferSizes, FilterBoard, KeyFilter, Task, TaskSetup, to_exchange_error};
+use flightx_runtime::{
+    BufferSizes, FilterBoard, KeptStore, KeyFilter, Task, TaskSetup, to_exchange_error,
+};
 use futures::future::OptionFuture;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -31,6 +33,7 @@ pub(crate) struct NewTask {
     pub plan: Step,
     /// The first of each scan.
     pub splits: Vec<SplitBatch>,
+    pub kept: Arc<KeptStore>,
 }
 
 pub(crate) struct PhaseTasks {
@@ -64,7 +67,7 @@ impl PhaseTasks {
         let filters = Arc::<FilterBoard>::default();
         let lends_output = output.is_some();
         let mut tasks = Vec::new();
-        for NewTask { spec, plan, splits } in new_tasks {
+        for NewTask { spec, plan, splits, kept } in new_tasks {
             let TaskSpec { id, consumers, is_toward_client, .. } = spec;
             let setup = TaskSetup {
                 index: id.index,
@@ -75,6 +78,7 @@ impl PhaseTasks {
                 sizes: if is_toward_client { sizes.toward_client(consumers == 0) } else { sizes },
                 compression: context.settings.compression.0,
                 filters: Arc::clone(&filters),
+                kept,
                 filter_wait: FILTER_WAIT,
                 host: Arc::new(TaskHost { phase: Arc::clone(&host), spec }),
             };

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use flightx_planner::plan::TaskStats;
 use serde::{Deserialize, Serialize};
 
-use super::ids::{NodeId, PhaseId, TaskId};
+use super::ids::{NodeId, PhaseId, QueryId, TaskId};
 
 /// Raised with every change to these messages, to the encoding of plans, or to the hash.
 const PROTOCOL: u32 = 2;
@@ -67,6 +67,10 @@ pub(crate) enum ToWorker {
     Release {
         phase: PhaseId,
     },
+    /// The query is over, and the rows of its shared subplans can go.
+    Forget {
+        query: QueryId,
+    },
     /// The answer to [`FromWorker::Draining`]: the last query that used the worker has ended.
     Dismissed,
 }
@@ -105,6 +109,8 @@ pub(crate) struct PhaseSpec {
     /// The settings that the query's SQL session has changed.
     pub changed_settings: Vec<(String, String)>,
     pub drivers: usize,
+    /// Whether the query has shared subplans. If so, a `Forget` will come.
+    pub keeps_rows: bool,
     /// How long ago the query began. The nodes' clocks need not agree.
     pub query_age: Duration,
     /// Of every node that has a task in the phase.

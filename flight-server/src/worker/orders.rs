@@ -3,7 +3,7 @@
 //! Orders arrive in turn on the control stream, and none may hold that up. So preparing, which decodes
 //! plans, goes on in the background, and a release may overtake it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -11,14 +11,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use flightx_exchange::ErrorKind;
 use flightx_planner::codec;
-use flightx_runtime::KeyFilter;
+use flightx_runtime::{KeptStore, KeyFilter};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
 use crate::node::{NewTask, Node, PhaseTasks, Reporter};
 use crate::protocol::{
-    FromWorker, Link, NO_BODY, PhaseId, PhaseSpec, PrepareBody, Refusal, TaskId, TaskSpec, ToWorker,
+    FromWorker, Link, NO_BODY, PhaseId, PhaseSpec, PrepareBody, QueryId, Refusal, TaskId, TaskSpec,
+    ToWorker,
 };
 use crate::{Error, Result};
 
@@ -31,6 +32,8 @@ pub(super) struct OrderHandler {
     /// The phases that were ordered and not released. One that is released while it is still being
     /// prepared must not be published afterwards.
     wanted: Mutex<HashSet<PhaseId>>,
+    /// By query: its latest attempt, and the rows that this has kept here.
+    kept: Mutex<HashMap<QueryId, (usize, Arc<KeptStore>)>>,
     next_reported: AtomicUsize,
     dismissed: CancellationToken,
 }
@@ -41,6 +44,7 @@ impl OrderHandler {
             link: Arc::default(),
             node,
             wanted: Mutex::default(),
+            kept: Mutex::default(),
             next_reported: AtomicUsize::new(0),
             dismissed: CancellationToken::new(),
         })
@@ -62,7 +66,8 @@ impl OrderHandler {
             ToWorker::Heartbeat => {}
             ToWorker::Prepare { phase, tasks } => {
                 self.wanted.lock().insert(phase.id);
-                tokio::spawn(Arc::clone(self).prepare(*phase, tasks, body));
+                let kept = self.kept_for(&phase);
+                tokio::spawn(Arc::clone(self).prepare(*phase, tasks, body, kept));
             }
             ToWorker::Start { phase } => drop(self.node.phase(phase).map(|tasks| tasks.start())),
             ToWorker::Splits { task } => {
@@ -77,13 +82,32 @@ impl OrderHandler {
                 }
             }
             ToWorker::Release { phase } => self.release(phase),
+            ToWorker::Forget { query } => drop(self.kept.lock().remove(&query)),
             ToWorker::Dismissed => self.dismissed.cancel(),
         }
     }
 
-    async fn prepare(self: Arc<Self>, spec: PhaseSpec, tasks: Vec<TaskSpec>, body: Bytes) {
+    fn kept_for(&self, phase: &PhaseSpec) -> Arc<KeptStore> {
+        if !phase.keeps_rows {
+            return Arc::default();
+        }
+        let mut all = self.kept.lock();
+        let (attempt, store) = all.entry(phase.id.query).or_default();
+        if std::mem::replace(attempt, phase.id.attempt) != phase.id.attempt {
+            *store = Arc::default();
+        }
+        Arc::clone(store)
+    }
+
+    async fn prepare(
+        self: Arc<Self>,
+        spec: PhaseSpec,
+        tasks: Vec<TaskSpec>,
+        body: Bytes,
+        kept: Arc<KeptStore>,
+    ) {
         let phase = spec.id;
-        let decoding = Arc::clone(&self).decode(spec, tasks, body);
+        let decoding = Arc::clone(&self).decode(spec, tasks, body, kept);
         let prepared = self.node.resources.on_own_thread(decoding).await;
         let wanted = self.wanted.lock();
         if wanted.contains(&phase) {
@@ -101,6 +125,7 @@ impl OrderHandler {
         phase: PhaseSpec,
         specs: Vec<TaskSpec>,
         body: Bytes,
+        kept: Arc<KeptStore>,
     ) -> Result<PhaseTasks> {
         let body = PrepareBody::decode(body).ok().filter(|body| body.tasks.len() == specs.len());
         let body = body.ok_or_else(|| Error::invalid("the plans of its tasks are garbled"))?;
@@ -109,7 +134,8 @@ impl OrderHandler {
         for (spec, encoded) in specs.into_iter().zip(body.tasks) {
             let plan = codec::decode(&encoded.plan, &context.for_decoding)?;
             let splits = encoded.split_batches.iter().map(|batch| codec::decode_splits(batch));
-            tasks.push(NewTask { spec, plan, splits: splits.collect::<Result<_, _>>()? });
+            let splits = splits.collect::<Result<_, _>>()?;
+            tasks.push(NewTask { spec, plan, splits, kept: Arc::clone(&kept) });
         }
         let reporter = Box::new(LinkReporter(Arc::clone(&self.link)));
         self.node.prepare(phase, &context, tasks, None, reporter)
@@ -127,6 +153,7 @@ impl OrderHandler {
     }
 
     pub fn drop_tasks(&self, reason: &Error) {
+        self.kept.lock().clear();
         let phases = std::mem::take(&mut *self.wanted.lock());
         phases.into_iter().for_each(|phase| drop(self.node.release(phase, reason.clone())));
     }

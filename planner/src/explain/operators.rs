@@ -181,6 +181,7 @@ fn step_details(step: &Step) -> Vec<String> {
         Op::LocalExchange { routing } => {
             vec![format!("{routing} {}", list(step.exprs.iter().map(sql)))]
         }
+        Op::KeepRows { id } | Op::KeptRows { id } => vec![format!("subplan = {id}")],
         Op::CollectKeys { filters } => keyed(filters, "->"),
         Op::RuntimeFilter { filters } => keyed(filters, "in"),
         Op::Output { .. } | Op::ForgetOrder | Op::TableScan { .. } | Op::TableWriter { .. } => {

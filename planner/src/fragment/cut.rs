@@ -4,6 +4,7 @@
 //! that input, and leaves the source with only the fragment's id. It also notes what the scheduler
 //! must know of each fragment: its sources, its splits and its runtime filters.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,14 +17,31 @@ use crate::plan::{FilterSpec, Fragment, FragmentType, Op, Place, Plan, Scan, Sca
 
 pub(super) struct Cutter {
     /// By id.
-    pub fragments: Vec<Fragment>,
+    fragments: Vec<Fragment>,
     /// With this, each fragment is checked to survive being sent.
     decoding: Option<TaskContext>,
+    /// By shared subplan, the fragment that keeps its rows.
+    keepers: HashMap<usize, usize>,
+    /// Each shared subplan, with a fragment that reads it.
+    readers: Vec<(usize, usize)>,
 }
 
 impl Cutter {
     pub fn new(decoding: Option<TaskContext>) -> Self {
-        Self { fragments: Vec::new(), decoding }
+        Self { fragments: Vec::new(), decoding, keepers: HashMap::new(), readers: Vec::new() }
+    }
+
+    /// Gives each reader of kept rows the tasks of their keeper, and so the same nodes. It does nothing
+    /// but read them, so any place suits it.
+    pub fn finish(mut self) -> Result<Vec<Fragment>> {
+        for (subplan, reader) in self.readers {
+            let keeper = self
+                .keepers
+                .get(&subplan)
+                .ok_or_else(|| internal_datafusion_err!("no rows are kept"))?;
+            self.fragments[reader].place = self.fragments[*keeper].place;
+        }
+        Ok(self.fragments)
     }
 
     /// Returns the ids of the new fragments. The first is that of `root`.
@@ -83,6 +101,8 @@ impl Cutter {
                 let splits = step.scan()?.splits(fragment.tasks())?;
                 fragment.scans.push(ScanSplits { id: *id, splits });
             }
+            Op::KeepRows { id: subplan } => drop(self.keepers.insert(*subplan, id)),
+            Op::KeptRows { id: subplan } => self.readers.push((*subplan, id)),
             Op::RemoteSource { .. } | Op::RemoteMerge { .. } => {
                 let source = self.detach(step.clone(), id)?;
                 return Ok(Transformed::new(source.plan(), true, TreeNodeRecursion::Jump));

@@ -4,6 +4,7 @@
 //! decides where each piece may run, and `cut` cuts the plan at the remote exchanges.
 
 mod cut;
+mod earlier;
 mod piece;
 mod place;
 
@@ -16,7 +17,8 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use self::cut::Cutter;
-use self::place::{Placer, Subquery};
+use self::earlier::{EarlierPhase, SharedSubplans};
+use self::place::Placer;
 use crate::optimizer;
 use crate::plan::{DistributedPlan, Phase, Scan, Settings};
 
@@ -57,21 +59,23 @@ pub fn distribute(
         let physical = optimizer::physical_plan(&state, query, &settings).await?;
 
         let reads_files = physical.exists(|node| Ok(Scan::of(&**node).is_some()))?;
-        let mut placer = Placer::new(&settings, drivers, reads_files);
+        let mut placer =
+            Placer::new(&settings, drivers, reads_files, SharedSubplans::of(&physical)?);
         let root = placer.root(&physical, write)?;
-        let subqueries = placer.subqueries;
+        let earlier = placer.earlier_phases;
+        let keeps_rows = earlier.iter().any(|phase| phase.value.is_none());
 
-        let is_send_checked = check == SendCheck::Always || !subqueries.is_empty();
+        let is_send_checked = check == SendCheck::Always || !earlier.is_empty();
         let mut cutter = Cutter::new(is_send_checked.then(|| TaskContext::from(&state)));
         // The query is cut first, so that its root is fragment 0, and runs last.
         let main = Phase { fragments: cutter.cut_tree(root)?, value: None };
         let mut phases = Vec::new();
-        for Subquery { root, results, index } in subqueries {
-            phases.push(Phase { fragments: cutter.cut_tree(root)?, value: Some((results, index)) });
+        for EarlierPhase { root, value } in earlier {
+            phases.push(Phase { fragments: cutter.cut_tree(root)?, value });
         }
         phases.push(main);
-        let fragments = cutter.fragments;
-        Ok(DistributedPlan { fragments, phases, settings, drivers, is_send_checked })
+        let fragments = cutter.finish()?;
+        Ok(DistributedPlan { fragments, phases, settings, drivers, keeps_rows, is_send_checked })
     };
     planning.boxed()
 }

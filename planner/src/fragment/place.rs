@@ -20,6 +20,7 @@ use datafusion::physical_plan::joins::{
     AsOfJoinExec, CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec,
 };
 use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::materialized_cte::MaterializedCteExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -28,6 +29,7 @@ use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 use flightx_tables::copy::WriteSpec;
 
+use super::earlier::{EarlierPhase, SharedSubplans, read_by};
 use super::piece::Piece;
 use crate::plan::{
     Expr, Op, Place, Plan, Routing, Scan, Settings, Step, follows_probe, is_understood, partitions,
@@ -54,11 +56,10 @@ fn order_matters(node: &Plan, input: usize, above: bool) -> bool {
         || (node.maintains_input_order()[input] && (above || limits))
 }
 
-/// A scalar subquery, and where its value must go.
-pub(super) struct Subquery {
-    pub root: Step,
-    pub results: ScalarSubqueryResults,
-    pub index: SubqueryIndex,
+/// A scalar subquery that has no phase yet.
+struct Subquery {
+    plan: Plan,
+    value: (ScalarSubqueryResults, SubqueryIndex),
 }
 
 /// Walks DataFusion's plan from the top, and builds each node anew over its placed inputs.
@@ -67,13 +68,34 @@ pub(super) struct Placer<'a> {
     drivers: usize,
     reads_files: bool,
     scans: usize,
-    /// Inner ones first.
-    pub subqueries: Vec<Subquery>,
+    shared: SharedSubplans,
+    /// The shared subplans that have been placed. A step names one by its place here.
+    kept: Vec<u64>,
+    /// Those that are being placed, outermost first.
+    keeping: Vec<u64>,
+    waiting_subqueries: Vec<Subquery>,
+    /// In the order they must run.
+    pub earlier_phases: Vec<EarlierPhase>,
 }
 
 impl<'a> Placer<'a> {
-    pub fn new(settings: &'a Settings, drivers: usize, reads_files: bool) -> Self {
-        Self { settings, drivers, reads_files, scans: 0, subqueries: Vec::new() }
+    pub fn new(
+        settings: &'a Settings,
+        drivers: usize,
+        reads_files: bool,
+        shared: SharedSubplans,
+    ) -> Self {
+        Self {
+            settings,
+            drivers,
+            reads_files,
+            scans: 0,
+            shared,
+            kept: Vec::new(),
+            keeping: Vec::new(),
+            waiting_subqueries: Vec::new(),
+            earlier_phases: Vec::new(),
+        }
     }
 
     /// The output of the fragment that yields all of `plan`'s rows on the coordinator.
@@ -84,11 +106,7 @@ impl<'a> Placer<'a> {
             let writer = Op::TableWriter { spec: Box::new(spec) };
             piece.plan = Step::over(writer, Vec::new(), piece.plan).plan();
         }
-        if piece.scans && piece.place == Place::One {
-            piece = piece.sent(Routing::Single, Vec::new(), 1);
-        }
-        let op = Op::Output { routing: Routing::Single, place: Place::Coordinator };
-        Ok(Step::over(op, Vec::new(), piece.gathered().plan))
+        Ok(on_coordinator(piece))
     }
 
     /// With `ordered`, the piece keeps the order that `node` has in DataFusion's plan.
@@ -96,16 +114,28 @@ impl<'a> Placer<'a> {
         if let Some(scan) = Scan::of(&**node) {
             return Ok(self.scan(node, &scan));
         }
+        if let Some(id) = read_by(node)
+            && let Some(body) = self.shared.body(id)
+        {
+            return self.kept_rows(node, id, &body);
+        }
         if !is_understood(node) {
             return Ok(self.opaque(node, ordered));
         }
         if let Some(exec) = node.downcast_ref::<ScalarSubqueryExec>() {
-            for link in exec.subqueries() {
-                let root = self.root(&link.plan, None)?;
-                let results = exec.results().clone();
-                self.subqueries.push(Subquery { root, results, index: link.index });
+            for link in exec.subqueries().iter().rev() {
+                let value = (exec.results().clone(), link.index);
+                self.waiting_subqueries.push(Subquery { plan: Arc::clone(&link.plan), value });
+            }
+            let is_own = |it: &Subquery| {
+                exec.subqueries().iter().any(|link| Arc::ptr_eq(&link.plan, &it.plan))
+            };
+            while let Some(next) = self.waiting_subqueries.iter().rposition(is_own) {
+                self.subquery(next)?;
             }
             self.place(exec.input(), ordered)
+        } else if node.is::<MaterializedCteExec>() {
+            self.place(node.children()[1], ordered)
         } else if let Some(repartition) = node.downcast_ref::<RepartitionExec>() {
             self.repartition(node, repartition, ordered)
         } else if let Some(coalesce) = node.downcast_ref::<CoalescePartitionsExec>() {
@@ -118,6 +148,59 @@ impl<'a> Placer<'a> {
         } else {
             self.operator(node, ordered)
         }
+    }
+
+    /// Makes a phase of one of the waiting subqueries.
+    fn subquery(&mut self, place: usize) -> Result<()> {
+        let Subquery { plan, value } = self.waiting_subqueries.remove(place);
+        let root = self.root(&plan, None)?;
+        self.earlier_phases.push(EarlierPhase { root, value: Some(value) });
+        Ok(())
+    }
+
+    /// The rows are read by a fragment that does nothing else, so that it can have their keeper's tasks.
+    fn kept_rows(&mut self, node: &Plan, subplan: u64, body: &Plan) -> Result<Piece> {
+        if !self.kept.contains(&subplan) {
+            self.keep_rows(subplan, body)?;
+        }
+        let id = self.kept.iter().position(|it| *it == subplan).unwrap_or_default();
+        let rows = Step::new(Op::KeptRows { id }, Vec::new(), None, node.schema(), self.drivers);
+        let piece = Piece::new(rows.plan(), Place::One);
+        // DataFusion may have built a limit on there being one partition.
+        Ok(match partitions(node) {
+            _ if !self.reads_files => {
+                piece.sent(Routing::Single, Vec::new(), partitions(node)).at(Place::Coordinator)
+            }
+            1 => piece.sent(Routing::Single, Vec::new(), 1),
+            _ => piece
+                .sent(Routing::RoundRobin, Vec::new(), self.drivers)
+                .at(Place::Spread(self.settings.workers.0)),
+        })
+    }
+
+    fn keep_rows(&mut self, subplan: u64, body: &Plan) -> Result<()> {
+        self.keeping.push(subplan);
+        // Any subquery whose value it may use is among those that do not need it.
+        while let Some(next) = self.independent_subquery()? {
+            self.subquery(next)?;
+        }
+        let mut piece = self.place(body, false)?;
+        self.keeping.pop();
+        piece.plan =
+            Step::over(Op::KeepRows { id: self.kept.len() }, Vec::new(), piece.plan).plan();
+        self.kept.push(subplan);
+        self.earlier_phases.push(EarlierPhase { root: on_coordinator(piece), value: None });
+        Ok(())
+    }
+
+    fn independent_subquery(&self) -> Result<Option<usize>> {
+        for (place, subquery) in self.waiting_subqueries.iter().enumerate().rev() {
+            let needed = self.shared.needed_by(&subquery.plan)?;
+            if !self.keeping.iter().any(|subplan| needed.contains(subplan)) {
+                return Ok(Some(place));
+            }
+        }
+        Ok(None)
     }
 
     fn scan(&mut self, node: &Plan, scan: &Scan) -> Piece {
@@ -255,6 +338,15 @@ impl<'a> Placer<'a> {
         }
         Ok(piece)
     }
+}
+
+/// The output of a phase's root, which has all of `piece`'s rows.
+fn on_coordinator(mut piece: Piece) -> Step {
+    if piece.scans && piece.place == Place::One {
+        piece = piece.sent(Routing::Single, Vec::new(), 1);
+    }
+    let op = Op::Output { routing: Routing::Single, place: Place::Coordinator };
+    Step::over(op, Vec::new(), piece.gathered().plan)
 }
 
 /// The keys by which `node`'s rows are partitioned. If a projection has dropped one of them, nothing

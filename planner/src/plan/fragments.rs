@@ -26,11 +26,13 @@ pub struct DistributedPlan {
     pub settings: Settings,
     /// The drivers of each task.
     pub drivers: usize,
+    /// Whether its nodes keep the rows of a shared subplan from phase to phase.
+    pub keeps_rows: bool,
     /// Whether every fragment for a worker is known to survive being sent there.
     pub is_send_checked: bool,
 }
 
-/// A tree of fragments that run together: a scalar subquery, or in the end the query itself.
+/// A tree of fragments that run together: a scalar subquery, a shared subplan, or in the end the query itself.
 #[derive(Debug)]
 pub struct Phase {
     /// The first is the root. It runs on the coordinator.
@@ -91,8 +93,9 @@ impl DistributedPlan {
 }
 
 impl Phase {
+    /// Whether it only works for the phases after it.
     pub fn is_subquery(&self) -> bool {
-        self.value.is_some()
+        self.fragments.start != 0
     }
 
     /// Hands a subquery's value to the expressions that use it.

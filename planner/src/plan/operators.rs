@@ -14,6 +14,7 @@ use datafusion::physical_plan::joins::{
     AsOfJoinExec, CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec,
 };
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
+use datafusion::physical_plan::materialized_cte::MaterializedCteExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
@@ -45,5 +46,5 @@ pub fn is_understood(node: &Plan) -> bool {
         || any_of!(AggregateExec, WindowAggExec, BoundedWindowAggExec, UnionExec, InterleaveExec)
         || any_of!(SortExec, SortPreservingMergeExec, CoalescePartitionsExec, ScalarSubqueryExec)
         || any_of!(HashJoinExec, SortMergeJoinExec, NestedLoopJoinExec, CrossJoinExec, AsOfJoinExec)
-        || any_of!(LocalLimitExec, GlobalLimitExec)
+        || any_of!(LocalLimitExec, GlobalLimitExec, MaterializedCteExec)
 }

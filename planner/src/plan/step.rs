@@ -115,6 +115,14 @@ pub enum Op {
     TableScan {
         id: usize,
     },
+    /// Leaves its input on its node, as the rows of a shared subplan. It yields nothing.
+    KeepRows {
+        id: usize,
+    },
+    /// Reads what the task of the same number has kept, in an earlier phase.
+    KeptRows {
+        id: usize,
+    },
     /// Writes its input to files, and yields a row for each file.
     TableWriter {
         spec: Box<WriteSpec>,
@@ -172,6 +180,10 @@ impl Step {
                 let written =
                     Schema::new(vec![Field::new("written", WrittenFile::data_type(), true)]);
                 claiming(EquivalenceProperties::new(Arc::new(written)), unknown)
+            }
+            (Op::KeepRows { .. }, _) => {
+                let none = Schema::new(vec![Field::new("kept", DataType::Boolean, true)]);
+                claiming(EquivalenceProperties::new(Arc::new(none)), unknown)
             }
             _ => claiming(nothing, unknown),
         };
@@ -247,6 +259,8 @@ impl ExecutionPlan for Step {
             Op::CollectKeys { .. } => "CollectKeys",
             Op::RuntimeFilter { .. } => "RuntimeFilter",
             Op::TableScan { .. } => "TableScan",
+            Op::KeepRows { .. } => "KeepRows",
+            Op::KeptRows { .. } => "KeptRows",
             Op::TableWriter { .. } => "TableWriter",
         }
     }

@@ -5,6 +5,7 @@
 
 mod collect_keys;
 pub(crate) mod guard;
+mod kept_rows;
 pub(crate) mod like;
 mod local_exchange;
 mod remote_source;
@@ -15,6 +16,7 @@ mod table_scan;
 mod table_writer;
 
 pub(crate) use self::collect_keys::CollectKeys;
+pub(crate) use self::kept_rows::{KeepRows, KeptRows};
 pub(crate) use self::local_exchange::LocalExchange;
 pub(crate) use self::remote_source::RemoteSource;
 pub(crate) use self::runtime_filter::RuntimeFilter;

@@ -75,6 +75,7 @@ async fn scan_with_filter_after(splits_before_filter: usize) -> (u64, u64) {
         sizes: BufferSizes::new(&Settings::default(), 1 << 30),
         compression: Compression::None,
         filters: Arc::clone(&board),
+        kept: Arc::default(),
         filter_wait: Duration::ZERO,
     };
     let memory = ExchangeMemory::new(&state.runtime_env().memory_pool);

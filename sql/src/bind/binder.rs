@@ -84,7 +84,11 @@ impl<'a> Binder<'a> {
         self.made_names
     }
 
-    pub(super) fn column(&mut self, parts: &mut [Ident], in_aggregate: bool) -> Result<Option<Bound>> {
+    pub(super) fn column(
+        &mut self,
+        parts: &mut [Ident],
+        in_aggregate: bool,
+    ) -> Result<Option<Bound>> {
         for depth in (0..self.scopes.len()).rev() {
             let Some(meaning) = self.scopes[depth].meaning(parts, in_aggregate)? else { continue };
             let is_outer = depth + 1 < self.scopes.len();
@@ -101,7 +105,11 @@ impl<'a> Binder<'a> {
                 self.doubts.push(field.clone());
             }
             let spelling = Some(spelling).filter(|_| part + 1 == parts.len());
-            return Ok(Some(Bound { spelling, replacement: replacement.filter(|_| parts.len() == 1), is_outer }));
+            return Ok(Some(Bound {
+                spelling,
+                replacement: replacement.filter(|_| parts.len() == 1),
+                is_outer,
+            }));
         }
         if let [name] = parts
             && let Some(value) = self.aliased_value(self.scopes.len() - 1, name)?
@@ -119,10 +127,12 @@ impl<'a> Binder<'a> {
     /// An input column with its table before it, if an alias of the same name would otherwise hide it.
     fn past_alias(&self, parts: &[Ident]) -> Option<Expr> {
         let ([column], Some(scope)) = (parts, self.scopes.last()) else { return None };
-        if matches!(scope.precedence, Precedence::Inputs) || !scope.outputs.contains(&column.value) {
+        if matches!(scope.precedence, Precedence::Inputs) || !scope.outputs.contains(&column.value)
+        {
             return None;
         }
-        let mut owners = scope.relations.iter().filter(|it| it.visible().any(|name| name == column.value));
+        let mut owners =
+            scope.relations.iter().filter(|it| it.visible().any(|name| name == column.value));
         let table = owners.next().filter(|_| owners.next().is_none())?.qualifier.last()?;
         Some(Expr::CompoundIdentifier(vec![quoted(table), column.clone()]))
     }
@@ -161,9 +171,15 @@ impl<'a> Binder<'a> {
             let function = functions.get(&function_name(call));
             function.is_some_and(|it| it.signature().volatility == Volatility::Volatile)
         });
-        if is_volatile || self.copied_expressions > MAX_COPIED_EXPRESSIONS || !is_safe_to_clone(expr) {
+        if is_volatile
+            || self.copied_expressions > MAX_COPIED_EXPRESSIONS
+            || !is_safe_to_clone(expr)
+        {
             let why = if is_volatile { "has another value each time" } else { "is too large" };
-            let message = format!("the alias '{}' cannot be used here, as it {why}; compute it in a subquery", name.value);
+            let message = format!(
+                "the alias '{}' cannot be used here, as it {why}; compute it in a subquery",
+                name.value
+            );
             return Err(error_at(&message, name));
         }
         Ok(Some(Expr::Nested(Box::new(expr.clone()))))

@@ -16,7 +16,11 @@ pub(crate) fn at_name(message: &str, name: &str, doubts: &[ast::Ident]) -> DataF
 }
 
 /// Replaces DataFusion's list of every valid field with the nearest one and the position.
-pub(crate) fn reword(error: DataFusionError, doubts: &[ast::Ident], state: &SessionState) -> DataFusionError {
+pub(crate) fn reword(
+    error: DataFusionError,
+    doubts: &[ast::Ident],
+    state: &SessionState,
+) -> DataFusionError {
     let DataFusionError::SchemaError(cause, _) = error.find_root() else {
         return unknown_function(&error, doubts, state).unwrap_or_else(|| for_user(error));
     };
@@ -48,14 +52,23 @@ pub(crate) fn reword(error: DataFusionError, doubts: &[ast::Ident], state: &Sess
     }
 }
 
-fn unknown_function(error: &DataFusionError, doubts: &[ast::Ident], state: &SessionState) -> Option<DataFusionError> {
+fn unknown_function(
+    error: &DataFusionError,
+    doubts: &[ast::Ident],
+    state: &SessionState,
+) -> Option<DataFusionError> {
     let message = error.find_root().message();
     let (name, _) = message.strip_prefix("Invalid function '")?.split_once('\'')?;
     if state.window_functions().contains_key(name) {
-        return Some(at_name(&format!("the window function '{name}' needs an OVER clause"), name, doubts));
+        return Some(at_name(
+            &format!("the window function '{name}' needs an OVER clause"),
+            name,
+            doubts,
+        ));
     }
     let known = state.scalar_functions().keys().chain(state.aggregate_functions().keys());
-    let known = known.chain(state.window_functions().keys()).chain(state.higher_order_functions().keys());
+    let known =
+        known.chain(state.window_functions().keys()).chain(state.higher_order_functions().keys());
     let mut known: Vec<_> = known.map(String::as_str).collect();
     known.sort_unstable();
     Some(at_name(&not_found("function", name, nearest(name, known)), name, doubts))
@@ -64,7 +77,9 @@ fn unknown_function(error: &DataFusionError, doubts: &[ast::Ident], state: &Sess
 /// Whether two columns of one name were the cause.
 pub(crate) fn is_clash(error: &DataFusionError) -> bool {
     match error.find_root() {
-        DataFusionError::SchemaError(cause, _) => !matches!(**cause, SchemaError::FieldNotFound { .. }),
+        DataFusionError::SchemaError(cause, _) => {
+            !matches!(**cause, SchemaError::FieldNotFound { .. })
+        }
         other => other.message().contains("require unique expression names"),
     }
 }
@@ -73,7 +88,12 @@ pub(crate) fn is_clash(error: &DataFusionError) -> bool {
 pub(crate) fn for_user(error: DataFusionError) -> DataFusionError {
     const SIGNS_OF_A_DUMP: [&str; 5] = [" { ", "(Box", "Some(", "Span(", "Identifier("];
     let root = error.find_root();
-    let is_about_sql = matches!(root, DataFusionError::Plan(_) | DataFusionError::NotImplemented(_) | DataFusionError::Internal(_));
+    let is_about_sql = matches!(
+        root,
+        DataFusionError::Plan(_)
+            | DataFusionError::NotImplemented(_)
+            | DataFusionError::Internal(_)
+    );
     let message = root.message();
     let dump = SIGNS_OF_A_DUMP.iter().filter_map(|sign| message.find(sign)).min();
     let span = error.diagnostic().and_then(|diagnostic| diagnostic.span);
@@ -82,7 +102,10 @@ pub(crate) fn for_user(error: DataFusionError) -> DataFusionError {
         return error;
     }
     let mut text = match dump {
-        Some(start) => message[..start].trim_end_matches(|c: char| c != ' ' && c != ':').trim_end_matches([' ', ':']).to_owned(),
+        Some(start) => message[..start]
+            .trim_end_matches(|c: char| c != ' ' && c != ':')
+            .trim_end_matches([' ', ':'])
+            .to_owned(),
         None => message.to_string(),
     };
     if let Some(span) = span {

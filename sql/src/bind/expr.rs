@@ -9,15 +9,18 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::binder::Binder;
-use super::scope::{Relation, Scope};
 use super::idents::{idents, lower};
+use super::scope::{Relation, Scope};
 use crate::syntax::{bare_query, no_rows};
 use crate::walk::{Pass, walk};
 
 impl Binder<'_> {
     /// Binds every expression and subquery in `syntax` within the current scope.
     pub fn expressions(&mut self, syntax: &mut impl VisitMut) -> Result<()> {
-        walk(syntax, &mut BindNames { binder: self, aggregates: 0, subquery: None, replacement: None })
+        walk(
+            syntax,
+            &mut BindNames { binder: self, aggregates: 0, subquery: None, replacement: None },
+        )
     }
 
     /// Respells the `t` of `t.*`, and returns its columns.

@@ -40,7 +40,8 @@ fn merges_keys(from: &mut TableWithJoins) -> bool {
     };
     let merges = |join: &mut Join| {
         let constraint = constraint(&mut join.join_operator);
-        matches!(constraint, Some((JoinConstraint::Using(_) | JoinConstraint::Natural, _))) || is_inside(&mut join.relation)
+        matches!(constraint, Some((JoinConstraint::Using(_) | JoinConstraint::Natural, _)))
+            || is_inside(&mut join.relation)
     };
     is_inside(&mut from.relation) || from.joins.iter_mut().any(merges)
 }
@@ -54,9 +55,13 @@ impl Binder<'_> {
     }
 
     fn name_tables(&mut self, from: &mut TableWithJoins) {
-        for factor in from.joins.iter_mut().map(|join| &mut join.relation).chain([&mut from.relation]) {
+        for factor in
+            from.joins.iter_mut().map(|join| &mut join.relation).chain([&mut from.relation])
+        {
             match factor {
-                TableFactor::NestedJoin { table_with_joins, alias: None } => self.name_tables(table_with_joins),
+                TableFactor::NestedJoin { table_with_joins, alias: None } => {
+                    self.name_tables(table_with_joins)
+                }
                 TableFactor::Table { alias: alias @ None, args: Some(_), .. }
                 | TableFactor::Derived { alias: alias @ None, .. }
                 | TableFactor::Function { alias: alias @ None, .. }
@@ -80,7 +85,9 @@ impl Binder<'_> {
     fn join(&mut self, left: usize, join: &mut Join) -> Result<()> {
         let right = self.join_relation(join)?;
         let sides = [left..right, right..self.scope().relations.len()];
-        if let Some((constraint @ (JoinConstraint::Using(_) | JoinConstraint::Natural), from)) = constraint(&mut join.join_operator) {
+        if let Some((constraint @ (JoinConstraint::Using(_) | JoinConstraint::Natural), from)) =
+            constraint(&mut join.join_operator)
+        {
             self.scope().merge_keys(constraint, sides, from, join.relation.span())?;
         }
         self.drop_unseen_side(&join.join_operator, left, right);
@@ -217,10 +224,9 @@ impl Binder<'_> {
                 self.scopes.pop();
                 *factor = pivot::as_subquery(take_factor(factor), &columns)?;
             }
-            TableFactor::NestedJoin { table_with_joins, alias: alias @ Some(_) } => {
-                if merges_keys(table_with_joins) {
-                    let alias = alias.take();
-                    *factor = derived(select_all(take_factor(factor))?, alias);
+            TableFactor::NestedJoin { table_with_joins, alias } => {
+                if let Some(alias) = alias.take_if(|_| merges_keys(table_with_joins)) {
+                    *factor = derived(select_all(take_factor(factor))?, Some(alias));
                 }
             }
             _ => {}

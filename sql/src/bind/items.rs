@@ -22,8 +22,11 @@ impl Binder<'_> {
         let mut starred = Names::new();
         while let Some(mut item) = pending.pop() {
             let own = self.item(&mut item)?;
-            let is_star = matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..));
-            let repeats = self.naming == Naming::Hidden && is_star && own.iter().any(|name| starred.contains(name));
+            let is_star =
+                matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..));
+            let repeats = self.naming == Naming::Hidden
+                && is_star
+                && own.iter().any(|name| starred.contains(name));
             match self.spelled_out(&item, &own, repeats) {
                 Some(parts) => pending.extend(parts.into_iter().rev()),
                 None => {
@@ -51,7 +54,9 @@ impl Binder<'_> {
                     Expr::CompoundIdentifier(parts) => parts,
                     other => return self.expressions(other).map(|()| vec![UNNAMED.to_owned()]),
                 };
-                let Some(bound) = self.column(parts, false)? else { return Ok(vec![UNNAMED.to_owned()]) };
+                let Some(bound) = self.column(parts, false)? else {
+                    return Ok(vec![UNNAMED.to_owned()]);
+                };
                 let Some(spelling) = bound.spelling else { return Ok(vec![UNNAMED.to_owned()]) };
                 if let Some(replacement) = bound.replacement {
                     *expr = replacement;
@@ -73,7 +78,10 @@ impl Binder<'_> {
                 let all = self.scope().all_columns().map(Into::into).collect();
                 self.wildcard(all, options)
             }
-            SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
+            SelectItem::QualifiedWildcard(
+                SelectItemQualifiedWildcardKind::ObjectName(name),
+                options,
+            ) => {
                 let all = self.wildcard_qualifier(name)?;
                 self.wildcard(all, options)
             }
@@ -110,17 +118,25 @@ impl Binder<'_> {
 
     /// The items that must stand for a wildcard, whose columns are `names`. With `repeats`, an earlier
     /// wildcard had some of them.
-    fn spelled_out(&mut self, item: &SelectItem, names: &Names, repeats: bool) -> Option<Vec<SelectItem>> {
+    fn spelled_out(
+        &mut self,
+        item: &SelectItem,
+        names: &Names,
+        repeats: bool,
+    ) -> Option<Vec<SelectItem>> {
         let scope = self.scope();
         match item {
             SelectItem::Wildcard(options) if repeats || !scope.merged_keys.is_empty() => {
                 scope.star_by_relation(names, options)
             }
-            SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), options)
-                if repeats && options.opt_replace.is_none() =>
-            {
+            SelectItem::QualifiedWildcard(
+                SelectItemQualifiedWildcardKind::ObjectName(table),
+                options,
+            ) if repeats && options.opt_replace.is_none() => {
                 let table = table.0.iter().filter_map(|part| part.as_ident().cloned());
-                let column = |name: &String| Expr::CompoundIdentifier(table.clone().chain([quoted(name)]).collect());
+                let column = |name: &String| {
+                    Expr::CompoundIdentifier(table.clone().chain([quoted(name)]).collect())
+                };
                 Some(names.iter().map(column).map(SelectItem::UnnamedExpr).collect())
             }
             _ => None,
@@ -133,7 +149,9 @@ impl Binder<'_> {
         let hides_all = self.queries == 1 && self.scopes.len() == 2;
         let mut items = std::mem::take(&mut self.scope().items);
         for (item, names) in items.iter_mut().zip(names) {
-            let (SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }, [name]) = (&mut *item, &mut names[..]) else {
+            let (SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }, [name]) =
+                (&mut *item, &mut names[..])
+            else {
                 continue;
             };
             if hides_all || name == UNNAMED || taken.contains(name) {

@@ -6,8 +6,8 @@
 
 use datafusion::common::{Result, internal_err};
 use datafusion::sql::sqlparser::ast::{
-    Array, BinaryOperator, Expr, ExprWithAlias, GroupByExpr, Ident, NullInclusion, PivotValueSource,
-    Query, SelectItem, Spanned, TableFactor, Value,
+    Array, BinaryOperator, Expr, ExprWithAlias, GroupByExpr, Ident, NullInclusion,
+    PivotValueSource, Query, SelectItem, Spanned, TableFactor, Value,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 use flightx_tables::names::same;
@@ -24,11 +24,23 @@ pub(super) fn as_subquery(factor: TableFactor, columns: &Names) -> Result<TableF
         return Err(unsupported("PIVOT or UNPIVOT of an expression without an alias", span));
     }
     match factor {
-        TableFactor::Pivot { table, aggregate_functions, value_column, value_source, default_on_null, alias } => {
+        TableFactor::Pivot {
+            table,
+            aggregate_functions,
+            value_column,
+            value_source,
+            default_on_null,
+            alias,
+        } => {
             let PivotValueSource::List(values) = value_source else {
                 return Err(unsupported("PIVOT without a list of values", span));
             };
-            let pivot = Pivot { aggregates: aggregate_functions, keys: value_column, values, default: default_on_null };
+            let pivot = Pivot {
+                aggregates: aggregate_functions,
+                keys: value_column,
+                values,
+                default: default_on_null,
+            };
             Ok(derived(pivot.over(*table, columns)?, alias))
         }
         TableFactor::Unpivot { table, value, name, columns: turned, null_inclusion, alias } => {
@@ -38,7 +50,8 @@ pub(super) fn as_subquery(factor: TableFactor, columns: &Names) -> Result<TableF
             let is_kept = Expr::IsNotNull(Box::new(Expr::Identifier(value.clone())));
             let mut query = unpivot(*table, columns, turned, [name, value], span)?;
             if null_inclusion != Some(NullInclusion::IncludeNulls) {
-                query = select_from(derived(query, None), |select| select.selection = Some(is_kept))?;
+                query =
+                    select_from(derived(query, None), |select| select.selection = Some(is_kept))?;
             }
             Ok(derived(query, alias))
         }
@@ -92,16 +105,23 @@ impl Pivot {
             one => std::slice::from_ref(one),
         };
         let Expr::Function(mut function) = aggregate.expr.clone() else {
-            return Err(unsupported("PIVOT of anything but an aggregate's call", aggregate.expr.span()));
+            return Err(unsupported(
+                "PIVOT of anything but an aggregate's call",
+                aggregate.expr.span(),
+            ));
         };
         if parts.len() != self.keys.len() {
-            return Err(unsupported("a PIVOT value with more or fewer parts than its FOR", value.expr.span()));
+            return Err(unsupported(
+                "a PIVOT value with more or fewer parts than its FOR",
+                value.expr.span(),
+            ));
         }
         let matches = self.keys.iter().zip(parts).map(|(key, part)| match part {
             Expr::Value(it) if it.value == Value::Null => Expr::IsNull(Box::new(key.clone())),
             _ => binary(key.clone(), BinaryOperator::Eq, part.clone()),
         });
-        function.filter = all_of(matches.chain(function.filter.take().map(|own| *own))).map(Box::new);
+        function.filter =
+            all_of(matches.chain(function.filter.take().map(|own| *own))).map(Box::new);
         let cell = match &self.default {
             Some(default) => call("coalesce", vec![Expr::Function(function), default.clone()]),
             None => Expr::Function(function),
@@ -127,7 +147,13 @@ fn text_of(value: &Expr) -> String {
     text.unwrap_or_else(|| value.to_string())
 }
 
-fn unpivot(table: TableFactor, columns: &Names, mut turned: Vec<ExprWithAlias>, [name, value]: [Ident; 2], span: Span) -> Result<Box<Query>> {
+fn unpivot(
+    table: TableFactor,
+    columns: &Names,
+    mut turned: Vec<ExprWithAlias>,
+    [name, value]: [Ident; 2],
+    span: Span,
+) -> Result<Box<Query>> {
     let kept = unmentioned(columns, turned.iter_mut().map(|it| &mut it.expr));
     let mut labels = Vec::new();
     let mut values = Vec::new();
@@ -142,6 +168,8 @@ fn unpivot(table: TableFactor, columns: &Names, mut turned: Vec<ExprWithAlias>, 
     let each_of = |elem| call("unnest", vec![Expr::Array(Array { elem, named: false })]);
     select_from(table, |select| {
         select.projection = kept.into_iter().map(SelectItem::UnnamedExpr).collect();
-        select.projection.extend([aliased_item(each_of(labels), name), aliased_item(each_of(values), value)]);
+        select
+            .projection
+            .extend([aliased_item(each_of(labels), name), aliased_item(each_of(values), value)]);
     })
 }

@@ -11,9 +11,7 @@ use datafusion::logical_expr::planner::{
     RelationPlannerContext, RelationPlanning,
 };
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, LogicalPlanBuilder};
-use datafusion::sql::sqlparser::ast::{
-    Ident, TableAliasColumnDef, TableFactor, TableWithJoins,
-};
+use datafusion::sql::sqlparser::ast::{Ident, TableAliasColumnDef, TableFactor, TableWithJoins};
 use flightx_tables::names::{find, nearest, not_found};
 use parking_lot::Mutex;
 

@@ -128,7 +128,9 @@ impl Binder<'_> {
         self.expressions(&mut select.group_by)?;
         self.expressions(&mut select.distribute_by)?;
         let keys = grouped_columns(&select.group_by, &self.scope().items);
-        if select.having.is_some() || !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty()) {
+        if select.having.is_some()
+            || !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty())
+        {
             self.scope().precedence = Precedence::Grouped(keys);
         }
         self.expressions(&mut select.having)?;
@@ -187,17 +189,23 @@ fn grouped_columns(group_by: &GroupByExpr, items: &[SelectItem]) -> Names {
                 Expr::Value(number) => number.to_string().parse::<usize>().ok()?.checked_sub(1),
                 _ => None,
             };
-            keys.iter().map(|key| position(key).and_then(|at| value(items.get(at)?)).unwrap_or(key)).collect()
+            keys.iter()
+                .map(|key| position(key).and_then(|at| value(items.get(at)?)).unwrap_or(key))
+                .collect()
         }
     };
     let mut names = Names::new();
     while let Some(key) = pending.pop() {
         match key {
             Expr::Identifier(name) => names.push(name.value.clone()),
-            Expr::CompoundIdentifier(parts) => names.extend(parts.last().map(|it| it.value.clone())),
+            Expr::CompoundIdentifier(parts) => {
+                names.extend(parts.last().map(|it| it.value.clone()))
+            }
             Expr::Nested(inner) => pending.push(inner),
             Expr::Tuple(parts) => pending.extend(parts),
-            Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => pending.extend(sets.iter().flatten()),
+            Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => {
+                pending.extend(sets.iter().flatten())
+            }
             _ => {}
         }
     }

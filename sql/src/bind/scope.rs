@@ -57,9 +57,18 @@ pub(super) struct MergedKey {
 
 pub(super) enum Meaning {
     /// `part` is the place of the column's name among the parts. Those after it are struct fields.
-    Input { part: usize, spelling: String, is_ambiguous: bool },
-    Merged { name: String, value: Box<Expr> },
-    Output { name: String },
+    Input {
+        part: usize,
+        spelling: String,
+        is_ambiguous: bool,
+    },
+    Merged {
+        name: String,
+        value: Box<Expr>,
+    },
+    Output {
+        name: String,
+    },
 }
 
 impl Relation {
@@ -115,16 +124,23 @@ impl Scope {
             Precedence::Grouped(keys) => !keys.iter().any(|key| same(key, &first.value)),
             Precedence::Outputs => true,
         };
-        if is_output_first && !in_aggregate && let Some(found) = output(first)? {
+        if is_output_first
+            && !in_aggregate
+            && let Some(found) = output(first)?
+        {
             return Ok(Some(found));
         }
         let Some(name) = choose(first, self.all_columns())? else { return output(first) };
         let is_ambiguous = self.all_columns().filter(|other| *other == name).nth(1).is_some();
         match self.merged_keys.iter().find(|key| key.name == name) {
-            Some(_) if is_ambiguous => {
-                Err(error_at(&format!("column '{name}' is ambiguous: more than one table has it"), first))
-            }
-            Some(key) => Ok(Some(Meaning::Merged { name: key.name.clone(), value: Box::new(key.value.clone()) })),
+            Some(_) if is_ambiguous => Err(error_at(
+                &format!("column '{name}' is ambiguous: more than one table has it"),
+                first,
+            )),
+            Some(key) => Ok(Some(Meaning::Merged {
+                name: key.name.clone(),
+                value: Box::new(key.value.clone()),
+            })),
             None => Ok(Some(Meaning::Input { part: 0, spelling: name.to_owned(), is_ambiguous })),
         }
     }

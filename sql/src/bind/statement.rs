@@ -8,9 +8,9 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::binder::Binder;
-use super::scope::Relation;
 use super::catalog::Found;
 use super::idents::{Names, choose, idents, keep_spelling};
+use super::scope::Relation;
 
 impl Binder<'_> {
     pub fn statement(&mut self, statement: &mut Statement) -> Result<()> {

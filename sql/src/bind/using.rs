@@ -36,9 +36,17 @@ struct Key {
 
 impl Scope {
     /// `sides` are the relations on the left and on the right, and `span` is where the right ones stand.
-    pub fn merge_keys(&mut self, constraint: &mut JoinConstraint, sides: [Range<usize>; 2], from: KeyFrom, span: Span) -> Result<()> {
+    pub fn merge_keys(
+        &mut self,
+        constraint: &mut JoinConstraint,
+        sides: [Range<usize>; 2],
+        from: KeyFrom,
+        span: Span,
+    ) -> Result<()> {
         let names = match constraint {
-            JoinConstraint::Using(keys) => keys.iter_mut().map(single_name).collect::<Result<_>>()?,
+            JoinConstraint::Using(keys) => {
+                keys.iter_mut().map(single_name).collect::<Result<_>>()?
+            }
             JoinConstraint::Natural => self.shared_names(&sides, span)?,
             JoinConstraint::On(_) | JoinConstraint::None => return Ok(()),
         };
@@ -57,12 +65,14 @@ impl Scope {
             merged.push(MergedKey { name: left.name, value, first_relation: sides[0].start });
         }
         self.merged_keys.splice(..0, merged);
-        *constraint = JoinConstraint::On(all_of(conditions).unwrap_or(Expr::value(Value::Boolean(true))));
+        *constraint =
+            JoinConstraint::On(all_of(conditions).unwrap_or(Expr::value(Value::Boolean(true))));
         Ok(())
     }
 
     fn shared_names(&self, [left, right]: &[Range<usize>; 2], span: Span) -> Result<Vec<Ident>> {
-        let is_shared = |name: &&str| !matches!(find("column", name, self.columns(right.clone())), Ok(None));
+        let is_shared =
+            |name: &&str| !matches!(find("column", name, self.columns(right.clone())), Ok(None));
         let shared: Vec<_> = self.columns(left.clone()).filter(is_shared).collect();
         if shared.contains(&UNNAMED) {
             return Err(unsupported("NATURAL JOIN of expressions without aliases", span));
@@ -78,10 +88,16 @@ impl Scope {
             return Err(error_at(&not_found("column", &written.value, near), written));
         };
         if columns.filter(|other| *other == name).count() > 1 {
-            return Err(error_at(&format!("column '{name}' is ambiguous: more than one table has it"), written));
+            return Err(error_at(
+                &format!("column '{name}' is ambiguous: more than one table has it"),
+                written,
+            ));
         }
         let is_merged = !matches!(from, KeyFrom::Neither);
-        let earlier = self.merged_keys.iter().position(|key| key.name == name && side.contains(&key.first_relation));
+        let earlier = self
+            .merged_keys
+            .iter()
+            .position(|key| key.name == name && side.contains(&key.first_relation));
         if let Some(earlier) = earlier {
             let value = self.merged_keys[earlier].value.clone();
             if is_merged {
@@ -96,11 +112,19 @@ impl Scope {
     }
 
     /// `*` as the merged keys, and a `t.*` for the rest of each relation. It is to yield `names`.
-    pub fn star_by_relation(&self, names: &Names, options: &WildcardAdditionalOptions) -> Option<Vec<SelectItem>> {
+    pub fn star_by_relation(
+        &self,
+        names: &Names,
+        options: &WildcardAdditionalOptions,
+    ) -> Option<Vec<SelectItem>> {
         let replacements = || options.opt_replace.iter().flat_map(|replace| &replace.items);
         let mut items = Vec::new();
         for (place, relation) in self.relations.iter().enumerate() {
-            for key in self.merged_keys.iter().filter(|it| it.first_relation == place && names.contains(&it.name)) {
+            for key in self
+                .merged_keys
+                .iter()
+                .filter(|it| it.first_relation == place && names.contains(&it.name))
+            {
                 items.push(match replacements().find(|it| it.column_name.value == key.name) {
                     Some(replacement) => aliased_item(replacement.expr.clone(), quoted(&key.name)),
                     None if matches!(&key.value, Expr::CompoundIdentifier(parts) if parts.last()?.value == key.name) => {
@@ -109,16 +133,25 @@ impl Scope {
                     None => aliased_item(key.value.clone(), quoted(&key.name)),
                 });
             }
-            let is_left_out = |name: &&String| relation.merged_away.contains(name) || !names.contains(name);
-            let left_out: Vec<_> = relation.columns.iter().filter(is_left_out).map(|name| quoted(name).into()).collect();
+            let is_left_out =
+                |name: &&String| relation.merged_away.contains(name) || !names.contains(name);
+            let left_out: Vec<_> = relation
+                .columns
+                .iter()
+                .filter(is_left_out)
+                .map(|name| quoted(name).into())
+                .collect();
             if !left_out.is_empty() && left_out.len() == relation.columns.len() {
                 continue;
             }
             let mut own = options.clone();
             own.opt_except = None;
-            own.opt_exclude = (!left_out.is_empty()).then_some(ExcludeSelectItem::Multiple(left_out));
+            own.opt_exclude =
+                (!left_out.is_empty()).then_some(ExcludeSelectItem::Multiple(left_out));
             own.opt_replace = own.opt_replace.and_then(|mut replace| {
-                replace.items.retain(|it| relation.visible().any(|name| name == it.column_name.value));
+                replace
+                    .items
+                    .retain(|it| relation.visible().any(|name| name == it.column_name.value));
                 Some(replace).filter(|replace| !replace.items.is_empty())
             });
             let table = SelectItemQualifiedWildcardKind::ObjectName(relation.as_written()?.into());

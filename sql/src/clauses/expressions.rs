@@ -12,7 +12,9 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use crate::support_functions::LIKE_PATTERN;
-use crate::syntax::{call, function_name, is_safe_to_clone, names_a_column, number, take_expr, unsupported};
+use crate::syntax::{
+    call, function_name, is_safe_to_clone, names_a_column, number, take_expr, unsupported,
+};
 
 pub(super) fn expression(expr: &mut Expr, state: &SessionState) -> Result<()> {
     match expr {
@@ -47,7 +49,16 @@ pub(super) fn expression(expr: &mut Expr, state: &SessionState) -> Result<()> {
 
 fn check_call(function: &mut Function, state: &SessionState) -> Result<()> {
     let own = function_name(function);
-    let Function { name, uses_odbc_syntax: _, parameters, args, within_group, filter, null_treatment, over } = function;
+    let Function {
+        name,
+        uses_odbc_syntax: _,
+        parameters,
+        args,
+        within_group,
+        filter,
+        null_treatment,
+        over,
+    } = function;
     let refuse = |what| Err(unsupported(format!("{what} in a call of {own}"), name.span()));
     if *parameters != FunctionArguments::None {
         return refuse("a second list of arguments");
@@ -59,9 +70,12 @@ fn check_call(function: &mut Function, state: &SessionState) -> Result<()> {
         FunctionArguments::Subquery(_) => return refuse("a subquery without brackets of its own"),
         FunctionArguments::List(list) => {
             is_distinct = list.duplicate_treatment.is_some();
-            is_ordered |= list.clauses.iter().any(|it| matches!(it, FunctionArgumentClause::OrderBy(_)));
+            is_ordered |=
+                list.clauses.iter().any(|it| matches!(it, FunctionArgumentClause::OrderBy(_)));
             list.clauses.retain(|clause| match clause {
-                FunctionArgumentClause::IgnoreOrRespectNulls(inside) if null_treatment.is_none() => {
+                FunctionArgumentClause::IgnoreOrRespectNulls(inside)
+                    if null_treatment.is_none() =>
+                {
                     *null_treatment = Some(*inside);
                     false
                 }
@@ -71,7 +85,8 @@ fn check_call(function: &mut Function, state: &SessionState) -> Result<()> {
     }
     let is_aggregate = state.aggregate_functions().contains_key(&own);
     let is_window = state.window_functions().contains_key(&own);
-    let is_scalar = state.scalar_functions().contains_key(&own) || state.higher_order_functions().contains_key(&own);
+    let is_scalar = state.scalar_functions().contains_key(&own)
+        || state.higher_order_functions().contains_key(&own);
     if is_scalar && !is_aggregate && !is_window && (over.is_some() || null_treatment.is_some()) {
         return refuse("OVER or IGNORE NULLS");
     }

@@ -20,7 +20,18 @@ fn refuse_any(clauses: impl IntoIterator<Item = impl Display>, span: Span) -> Re
 
 pub(super) fn query(query: &mut Query) -> Result<()> {
     // Nothing can change a row while a query reads it, so `locks` asks for what holds anyway.
-    let Query { with, body, order_by, limit_clause, fetch, locks: _, for_clause, settings, format_clause, pipe_operators: _ } = query;
+    let Query {
+        with,
+        body,
+        order_by,
+        limit_clause,
+        fetch,
+        locks: _,
+        for_clause,
+        settings,
+        format_clause,
+        pipe_operators: _,
+    } = query;
     let span = first_select(body);
     refuse_any(for_clause, span)?;
     refuse_any(settings.as_ref().map(|_| "SETTINGS"), span)?;
@@ -57,7 +68,11 @@ fn fetch_as_limit(fetch: Fetch, clause: &mut Option<LimitClause>, span: Span) ->
     let Fetch { with_ties, percent, quantity } = fetch;
     refuse_any(with_ties.then_some("FETCH ... WITH TIES"), span)?;
     refuse_any(percent.then_some("FETCH ... PERCENT"), span)?;
-    match clause.get_or_insert(LimitClause::LimitOffset { limit: None, offset: None, limit_by: Vec::new() }) {
+    match clause.get_or_insert(LimitClause::LimitOffset {
+        limit: None,
+        offset: None,
+        limit_by: Vec::new(),
+    }) {
         LimitClause::LimitOffset { limit: limit @ None, .. } => {
             *limit = Some(quantity.unwrap_or_else(|| number(1)));
             Ok(())
@@ -74,7 +89,10 @@ fn set_operations(body: &mut SetExpr) -> Result<()> {
         let SetExpr::SetOperation { left, op, set_quantifier, right } = body else { continue };
         for side in [&**left, &**right] {
             if let SetExpr::Select(select) = side {
-                refuse_any(select.into.as_ref().map(|_| "INTO in a set operation"), first_select(side))?;
+                refuse_any(
+                    select.into.as_ref().map(|_| "INTO in a set operation"),
+                    first_select(side),
+                )?;
             }
         }
         let counts_copies = *op != SetOperator::Union && *set_quantifier == SetQuantifier::All;
@@ -94,10 +112,30 @@ fn set_operations(body: &mut SetExpr) -> Result<()> {
 pub(super) fn select(select: &mut Select) -> Result<()> {
     // DataFusion honours or refuses the fields that are passed over, but for hints, which are comments.
     let Select {
-        select_token, optimizer_hints: _, distinct: _, select_modifiers, top: _, top_before_distinct: _,
-        projection, exclude, into: _, from, lateral_views: _, prewhere, selection, connect_by, group_by,
-        cluster_by: _, distribute_by: _, sort_by: _, having: _, named_window: _, qualify: _,
-        window_before_qualify: _, value_table_mode, flavor,
+        select_token,
+        optimizer_hints: _,
+        distinct: _,
+        select_modifiers,
+        top: _,
+        top_before_distinct: _,
+        projection,
+        exclude,
+        into: _,
+        from,
+        lateral_views: _,
+        prewhere,
+        selection,
+        connect_by,
+        group_by,
+        cluster_by: _,
+        distribute_by: _,
+        sort_by: _,
+        having: _,
+        named_window: _,
+        qualify: _,
+        window_before_qualify: _,
+        value_table_mode,
+        flavor,
     } = select;
     let span = select_token.0.span;
     refuse_any(select_modifiers, span)?;
@@ -123,7 +161,9 @@ pub(super) fn select(select: &mut Select) -> Result<()> {
             Semi(constraint) => LeftSemi(constraint),
             Anti(constraint) => LeftAnti(constraint),
             StraightJoin(constraint) => Inner(constraint),
-            CrossApply | OuterApply => return Err(unsupported("APPLY, unlike LATERAL,", join.relation.span())),
+            CrossApply | OuterApply => {
+                return Err(unsupported("APPLY, unlike LATERAL,", join.relation.span()));
+            }
             ArrayJoin | LeftArrayJoin | InnerArrayJoin => {
                 return Err(unsupported("ARRAY JOIN, unlike UNNEST,", join.relation.span()));
             }
@@ -135,7 +175,10 @@ pub(super) fn select(select: &mut Select) -> Result<()> {
 
 fn grouping(group_by: &mut GroupByExpr, span: Span) -> Result<()> {
     let GroupByExpr::Expressions(keys, modifiers) = group_by else {
-        return refuse_any(matches!(group_by, GroupByExpr::All(all) if !all.is_empty()).then_some(&group_by), span);
+        return refuse_any(
+            matches!(group_by, GroupByExpr::All(all) if !all.is_empty()).then_some(&group_by),
+            span,
+        );
     };
     let one_by_one = |keys: &mut Vec<Expr>| keys.drain(..).map(|key| vec![key]).collect();
     *keys = match &std::mem::take(modifiers)[..] {

@@ -5,8 +5,9 @@
 
 use datafusion::common::Result;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CastKind, DataType, Expr, Ident, LimitClause, OrderBy, OrderByExpr, OrderByKind, Spanned,
-    TableAlias, TableFactor, TableSample, TableSampleKind, TableSampleModifier, TableSampleUnit,
+    BinaryOperator, CastKind, DataType, Expr, Ident, LimitClause, OrderBy, OrderByExpr,
+    OrderByKind, Spanned, TableAlias, TableFactor, TableSample, TableSampleKind,
+    TableSampleModifier, TableSampleUnit,
 };
 use flightx_tables::name_of;
 
@@ -18,7 +19,18 @@ use crate::syntax::{
 pub(super) fn factor(factor: &mut TableFactor) -> Result<()> {
     let mut drawn = None;
     let (refused, own_alias) = match factor {
-        TableFactor::Table { name: _, alias, args, with_hints, version, with_ordinality, partitions, json_path, sample, index_hints } => {
+        TableFactor::Table {
+            name: _,
+            alias,
+            args,
+            with_hints,
+            version,
+            with_ordinality,
+            partitions,
+            json_path,
+            sample,
+            index_hints,
+        } => {
             drawn = sample.take();
             let clauses = [
                 (args.as_ref().is_some_and(|args| args.settings.is_some()), "SETTINGS"),
@@ -37,9 +49,16 @@ pub(super) fn factor(factor: &mut TableFactor) -> Result<()> {
         TableFactor::Function { lateral: _, name: _, args: _, with_ordinality, alias } => {
             (with_ordinality.then_some("WITH ORDINALITY, except after UNNEST,"), alias)
         }
-        TableFactor::UNNEST { alias, array_exprs, with_offset, with_offset_alias: _, with_ordinality } => {
+        TableFactor::UNNEST {
+            alias,
+            array_exprs,
+            with_offset,
+            with_offset_alias: _,
+            with_ordinality,
+        } => {
             if !*with_offset && (*with_ordinality || names_a_column(array_exprs)) {
-                *factor = lateral_unnest(std::mem::take(array_exprs), *with_ordinality, alias.take())?;
+                *factor =
+                    lateral_unnest(std::mem::take(array_exprs), *with_ordinality, alias.take())?;
                 return self::factor(factor);
             }
             (with_offset.then_some("WITH OFFSET, unlike WITH ORDINALITY,"), alias)
@@ -54,7 +73,9 @@ pub(super) fn factor(factor: &mut TableFactor) -> Result<()> {
         return Err(unsupported(what, factor.span()));
     }
     match drawn {
-        Some(TableSampleKind::BeforeTableAlias(sample) | TableSampleKind::AfterTableAlias(sample)) => sampled(factor, *sample),
+        Some(
+            TableSampleKind::BeforeTableAlias(sample) | TableSampleKind::AfterTableAlias(sample),
+        ) => sampled(factor, *sample),
         None => Ok(()),
     }
 }
@@ -80,21 +101,27 @@ fn sampled(factor: &mut TableFactor, sample: TableSample) -> Result<()> {
     let Some(quantity) = quantity.filter(|_| bucket.is_none() && offset.is_none()) else {
         return Err(unsupported("a sample with BUCKET or OFFSET", span));
     };
-    if modifier == TableSampleModifier::Sample && quantity.unit.is_none() && !quantity.parenthesized {
+    if modifier == TableSampleModifier::Sample && quantity.unit.is_none() && !quantity.parenthesized
+    {
         return Err(unsupported("SAMPLE without PERCENT or ROWS", span));
     }
     let name = match &*factor {
-        TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => Some(alias.name.clone()),
-        TableFactor::Table { name, .. } => name.0.last().and_then(|part| part.as_ident()).map(name_as_table),
+        TableFactor::Table { alias: Some(alias), .. }
+        | TableFactor::Derived { alias: Some(alias), .. } => Some(alias.name.clone()),
+        TableFactor::Table { name, .. } => {
+            name.0.last().and_then(|part| part.as_ident()).map(name_as_table)
+        }
         _ => None,
     };
     let draw = || call("random", Vec::new());
     let query = if quantity.unit == Some(TableSampleUnit::Rows) {
         let mut query = select_all(take_factor(factor))?;
         let key = OrderByExpr { expr: draw(), options: Default::default(), with_fill: None };
-        query.order_by = Some(OrderBy { kind: OrderByKind::Expressions(vec![key]), interpolate: None });
+        query.order_by =
+            Some(OrderBy { kind: OrderByKind::Expressions(vec![key]), interpolate: None });
         let limit = Some(quantity.value);
-        query.limit_clause = Some(LimitClause::LimitOffset { limit, offset: None, limit_by: Vec::new() });
+        query.limit_clause =
+            Some(LimitClause::LimitOffset { limit, offset: None, limit_by: Vec::new() });
         query
     } else {
         let percent = binary(draw(), BinaryOperator::Multiply, number(100));
@@ -106,13 +133,25 @@ fn sampled(factor: &mut TableFactor, sample: TableSample) -> Result<()> {
 }
 
 fn name_as_table(written: &Ident) -> Ident {
-    if written.quote_style == Some('\'') { quoted(&name_of(&written.value)) } else { written.clone() }
+    if written.quote_style == Some('\'') {
+        quoted(&name_of(&written.value))
+    } else {
+        written.clone()
+    }
 }
 
 /// As in Postgres, an alias without a list of columns also names the only column.
-fn lateral_unnest(lists: Vec<Expr>, is_numbered: bool, alias: Option<TableAlias>) -> Result<TableFactor> {
+fn lateral_unnest(
+    lists: Vec<Expr>,
+    is_numbered: bool,
+    alias: Option<TableAlias>,
+) -> Result<TableFactor> {
     let mut items = Vec::new();
-    let lengths: Vec<_> = lists.iter().filter(|_| is_numbered).map(|list| call("array_length", vec![list.clone()])).collect();
+    let lengths: Vec<_> = lists
+        .iter()
+        .filter(|_| is_numbered)
+        .map(|list| call("array_length", vec![list.clone()]))
+        .collect();
     let has_one = lists.len() == 1;
     for (index, list) in lists.into_iter().enumerate() {
         let name = match &alias {

@@ -29,7 +29,9 @@ fn with_own_names(rows: &LogicalPlan, is_table: bool) -> Result<LogicalPlan> {
     for (place, column) in rows.schema().columns().into_iter().enumerate() {
         let name = own_name(rows, &column.name)?;
         if !seen.insert(name.clone()) && is_table {
-            return plan_err!("a table or a view cannot have two columns named '{name}'; give one an alias");
+            return plan_err!(
+                "a table or a view cannot have two columns named '{name}'; give one an alias"
+            );
         }
         let table = TableReference::bare(format!("$column{place}"));
         columns.push(Expr::Column(column).alias_qualified(Some(table), name));

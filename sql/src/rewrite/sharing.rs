@@ -15,8 +15,20 @@ use datafusion::logical_expr::{
 
 /// Whatever the order of their rows, these give one value.
 const STEADY_FUNCTIONS: [&str; 14] = [
-    "count", "min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor", "median",
-    "grouping", "rank", "dense_rank", "percent_rank", "cume_dist",
+    "count",
+    "min",
+    "max",
+    "bool_and",
+    "bool_or",
+    "bit_and",
+    "bit_or",
+    "bit_xor",
+    "median",
+    "grouping",
+    "rank",
+    "dense_rank",
+    "percent_rank",
+    "cume_dist",
 ];
 
 /// Puts the body of each of these CTEs in the place of its uses, unless it may vary.
@@ -25,14 +37,19 @@ pub(super) fn inline_steady_ctes(plan: LogicalPlan, names: &[String]) -> Result<
         return Ok(plan);
     }
     let inline = |node| match node {
-        LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(cte)) if names.contains(&cte.name) && !may_vary(&cte.cte)? => {
+        LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(cte))
+            if names.contains(&cte.name) && !may_vary(&cte.cte)? =>
+        {
             let put_in = |node| match node {
-                LogicalPlan::MaterializedCte(MaterializedCtePlan::Scan(scan)) if scan.id == cte.id => {
+                LogicalPlan::MaterializedCte(MaterializedCtePlan::Scan(scan))
+                    if scan.id == cte.id =>
+                {
                     Ok(Transformed::yes(LogicalPlan::clone(&cte.cte)))
                 }
                 other => Ok(Transformed::no(other)),
             };
-            let inlined = LogicalPlan::clone(&cte.continuation).transform_up_with_subqueries(put_in)?;
+            let inlined =
+                LogicalPlan::clone(&cte.continuation).transform_up_with_subqueries(put_in)?;
             Ok(Transformed::yes(inlined.data))
         }
         other => Ok(Transformed::no(other)),
@@ -68,9 +85,15 @@ impl SharedRows {
 fn may_vary(plan: &LogicalPlan) -> Result<bool> {
     let mut varies = false;
     plan.apply_with_subqueries(|node| {
-        varies |= matches!(node, LogicalPlan::Limit(_) | LogicalPlan::Distinct(Distinct::On(_)) | LogicalPlan::AsOfJoin(_));
+        varies |= matches!(
+            node,
+            LogicalPlan::Limit(_)
+                | LogicalPlan::Distinct(Distinct::On(_))
+                | LogicalPlan::AsOfJoin(_)
+        );
         node.apply_expressions(|expr| {
-            varies |= expr.exists(|part| Ok(part.is_volatile_node() || depends_on_order(part, node)))?;
+            varies |=
+                expr.exists(|part| Ok(part.is_volatile_node() || depends_on_order(part, node)))?;
             Ok(TreeNodeRecursion::Continue)
         })?;
         Ok(if varies { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
@@ -84,13 +107,19 @@ fn depends_on_order(expr: &Expr, node: &LogicalPlan) -> bool {
         Expr::WindowFunction(call) => {
             let frame = &call.params.window_frame;
             let counts_rows = frame.units == WindowFrameUnits::Rows;
-            if counts_rows && !(frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded()) {
+            if counts_rows && !(frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded())
+            {
                 return true;
             }
             (call.fun.name(), &call.params.args)
         }
         _ => return false,
     };
-    let is_exact = |arg: &Expr| node.inputs().iter().any(|input| arg.get_type(input.schema()).is_ok_and(|it| !it.is_floating()));
-    !(STEADY_FUNCTIONS.contains(&name) || (matches!(name, "sum" | "avg") && args.iter().all(is_exact)))
+    let is_exact = |arg: &Expr| {
+        node.inputs()
+            .iter()
+            .any(|input| arg.get_type(input.schema()).is_ok_and(|it| !it.is_floating()))
+    };
+    !(STEADY_FUNCTIONS.contains(&name)
+        || (matches!(name, "sum" | "avg") && args.iter().all(is_exact)))
 }

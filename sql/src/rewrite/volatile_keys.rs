@@ -12,8 +12,12 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
 
 pub(super) fn draw_once(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let input = match &node {
-        LogicalPlan::Sort(sort) if sort.expr.iter().any(|key| key.expr.is_volatile()) => &sort.input,
-        LogicalPlan::Window(window) if window.window_expr.iter().any(Expr::is_volatile) => &window.input,
+        LogicalPlan::Sort(sort) if sort.expr.iter().any(|key| key.expr.is_volatile()) => {
+            &sort.input
+        }
+        LogicalPlan::Window(window) if window.window_expr.iter().any(Expr::is_volatile) => {
+            &window.input
+        }
         _ => return Ok(Transformed::no(node)),
     };
     let mut columns: Vec<_> = input.schema().columns().into_iter().map(Expr::Column).collect();

@@ -17,13 +17,16 @@ pub(super) struct Choices(Vec<(Span, CteAsMaterialized)>);
 impl Choices {
     pub fn take_from(tokens: &mut [TokenWithSpan]) -> Self {
         let mut choices = Vec::new();
-        let mut words: Vec<_> = tokens.iter_mut().filter(|it| !matches!(it.token, Token::Whitespace(_))).collect();
+        let mut words: Vec<_> =
+            tokens.iter_mut().filter(|it| !matches!(it.token, Token::Whitespace(_))).collect();
         let mut open_brackets = Vec::new();
         for at in 0..words.len() {
             match words[at].token {
                 Token::LParen => open_brackets.push(take_choice(&mut words, at)),
                 Token::RParen => {
-                    choices.extend(open_brackets.pop().flatten().map(|choice| (words[at].span, choice)));
+                    choices.extend(
+                        open_brackets.pop().flatten().map(|choice| (words[at].span, choice)),
+                    );
                 }
                 _ => {}
             }
@@ -38,10 +41,13 @@ impl Choices {
 
 /// Blanks the words before the bracket at `bracket`, if they are a choice.
 fn take_choice(words: &mut [&mut TokenWithSpan], bracket: usize) -> Option<CteAsMaterialized> {
-    let is_before = |back: usize, word| bracket.checked_sub(back).is_some_and(|at| is_word(&words[at].token, word));
+    let is_before = |back: usize, word| {
+        bracket.checked_sub(back).is_some_and(|at| is_word(&words[at].token, word))
+    };
     let next = &words.get(bracket + 1)?.token;
     // Otherwise it is a table's alias, with the names of its columns.
-    let opens_query = *next == Token::LParen || ["SELECT", "WITH", "VALUES", "FROM"].iter().any(|word| is_word(next, word));
+    let opens_query = *next == Token::LParen
+        || ["SELECT", "WITH", "VALUES", "FROM"].iter().any(|word| is_word(next, word));
     let (choice, length) = match is_before(2, "NOT") {
         true => (CteAsMaterialized::NotMaterialized, 2),
         false => (CteAsMaterialized::Materialized, 1),

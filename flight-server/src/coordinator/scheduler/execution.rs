@@ -4,7 +4,7 @@
 //! tasks, and the destination. An order for a worker becomes a message on that worker's control stream, and
 //! the same order for the coordinator becomes a call on its node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use flightx_exchange::OutputBuffer;
 use flightx_planner::explain::Report;
 use flightx_planner::fragment::{ClusterSize, SendCheck};
 use flightx_planner::plan::DistributedPlan;
-use flightx_runtime::KeyFilter;
+use flightx_runtime::{KeptStore, KeyFilter};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -48,6 +48,10 @@ pub(crate) struct Execution {
     plan: Option<Arc<DistributedPlan>>,
     /// Until the attempt begins, and the history takes it.
     report: Option<Report>,
+    /// What the coordinator keeps of the attempt's shared subplans.
+    kept: Arc<KeptStore>,
+    /// The workers that may keep such rows, which must be told when the query is over.
+    keepers: BTreeSet<NodeId>,
     /// Of the current phase.
     own: Option<OwnPart>,
     /// The end of the root and of its destination, each as the event that it will be.
@@ -95,6 +99,8 @@ impl Execution {
             early_plan,
             plan: None,
             report: None,
+            kept: Arc::default(),
+            keepers: BTreeSet::new(),
             own: None,
             awaited: FuturesUnordered::new(),
             heartbeat,
@@ -187,6 +193,7 @@ impl Execution {
         let planned = self.query.unless_aborted(planning).await;
         let shape = planned.map(|Planned { plan, report, shape }| {
             self.plan = Some(plan);
+            self.kept = Arc::default();
             self.report = Some(report);
             shape
         });
@@ -212,7 +219,9 @@ impl Execution {
             true => None,
             false => self.destination.buffer(&self.job, &plan)?,
         };
+        self.keepers.extend(tasks.keys().filter(|_| plan.keeps_rows));
         let spec = PhaseSpec {
+            keeps_rows: plan.keeps_rows,
             id: phase,
             changed_settings: self.job.changed_settings.clone(),
             drivers: plan.drivers,
@@ -221,7 +230,8 @@ impl Execution {
             receiver: NodeId::COORDINATOR,
         };
         let node = &self.dispatcher.node;
-        let launch = Launch::new(Arc::clone(&self.dispatcher), plan, spec, tasks, output);
+        let kept = Arc::clone(&self.kept);
+        let launch = Launch::new(Arc::clone(&self.dispatcher), plan, spec, tasks, output, kept);
         let launch = self.query.unless_aborted(node.resources.on_own_thread(launch)).await?;
         let has_workers = !launch.messages.is_empty();
         self.own = Some(OwnPart { tasks: node.publish(launch.own_tasks)?, has_workers });
@@ -337,13 +347,16 @@ impl Execution {
 }
 
 impl Drop for Execution {
-    /// After `Finish` the scheduler has forgotten the query, and this does nothing.
+    /// After `Finish` the scheduler has forgotten the query, and only kept rows are left to free.
     fn drop(&mut self) {
         self.post(QueryEvent::Cancelled(Error::query_ended()));
         while let Ok(order) = self.inbox.try_recv() {
             if let Order::Release { phase, node, outcome } = order {
                 self.release(phase, node, outcome);
             }
+        }
+        for worker in &self.keepers {
+            self.tell(*worker, &ToWorker::Forget { query: self.query.id }, NO_BODY);
         }
     }
 }

@@ -11,6 +11,7 @@ use datafusion::common::internal_datafusion_err;
 use flightx_exchange::OutputBuffer;
 use flightx_planner::codec;
 use flightx_planner::plan::{DistributedPlan, Fragment, SplitBatch};
+use flightx_runtime::KeptStore;
 use prost::Message;
 
 use super::dispatcher::{Dispatcher, OwnReporter};
@@ -34,6 +35,7 @@ impl Launch {
         mut spec: PhaseSpec,
         mut tasks: BTreeMap<NodeId, Vec<TaskOrder>>,
         output: Option<OutputBuffer>,
+        kept: Arc<KeptStore>,
     ) -> Result<Self> {
         let own_orders = tasks.remove(&NodeId::COORDINATOR).unwrap_or_default();
         let lost = |worker| Error::unavailable(format!("{worker} was lost"));
@@ -52,7 +54,7 @@ impl Launch {
             messages.push((member, ToWorker::Prepare { phase, tasks }, body));
         }
 
-        let own_tasks = own_orders.into_iter().map(|order| own_task(&plan, order));
+        let own_tasks = own_orders.into_iter().map(|order| own_task(&plan, order, &kept));
         let own_tasks = own_tasks.collect::<Result<_>>()?;
         let node = &dispatcher.node;
         let context = node.session_for(&spec).await?;
@@ -92,11 +94,11 @@ fn encode(
     Ok(body.encode_to_vec().into())
 }
 
-fn own_task(plan: &DistributedPlan, order: TaskOrder) -> Result<NewTask> {
+fn own_task(plan: &DistributedPlan, order: TaskOrder, kept: &Arc<KeptStore>) -> Result<NewTask> {
     let fragment = &plan.fragments[order.spec.id.fragment];
     let splits = order.grants.iter().map(|grant| look_up(fragment, grant));
     let splits = splits.collect::<Result<_>>()?;
-    Ok(NewTask { spec: order.spec, plan: fragment.output.clone(), splits })
+    Ok(NewTask { spec: order.spec, plan: fragment.output.clone(), splits, kept: Arc::clone(kept) })
 }
 
 pub(super) fn look_up(fragment: &Fragment, grant: &SplitGrant) -> Result<SplitBatch> {

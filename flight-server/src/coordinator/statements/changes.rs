@@ -5,14 +5,18 @@
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::UInt64Type;
+use arrow::datatypes::{SchemaRef, UInt64Type};
 use datafusion::datasource::{MemTable, provider_as_source};
-use datafusion::logical_expr::{CreateMemoryTable, DdlStatement, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{
+    CreateMemoryTable, DdlStatement, LogicalPlan, LogicalPlanBuilder, WriteOp,
+};
 use flightx_exchange::internal::conform;
+use flightx_planner::plan::nullable;
 use flightx_sql::ExchangeSpec;
 use flightx_tables::copy::{CopyTarget, WrittenFile};
 
 use super::answer::{AbortOnDrop, Answer};
+use super::keys;
 use super::request::{Change, Request};
 use crate::coordinator::history::Query;
 use crate::coordinator::scheduler::{Collected, Destination, Execution, Job, Policy};
@@ -68,8 +72,24 @@ impl Running<'_> {
         Ok(collected)
     }
 
-    async fn change_rows(&self, job: Job) -> Result<Answer> {
-        let pages = self.collect(job, "the count of rows").await?.take_pages();
+    /// The rows of an INSERT come from the cluster like any query's, and go in only once all are there.
+    async fn change_rows(&self, mut job: Job) -> Result<Answer> {
+        let state = job.state.clone();
+        let resources = &self.request.statements.resources;
+        let make = |change| {
+            resources.on_own_thread(async move { keys::change_checked(&state, change).await })
+        };
+        let pages = match job.logical.clone() {
+            LogicalPlan::Dml(mut insert) if matches!(insert.op, WriteOp::Insert(_)) => {
+                let schema = nullable(insert.input.schema().inner());
+                job.logical = LogicalPlan::clone(&insert.input);
+                let collected = self.collect(job, "the INSERT").await?;
+                insert.input = scan_of(typed_pages(&collected, &schema)?, schema)?;
+                make(insert).await?
+            }
+            LogicalPlan::Dml(change) if keys::could_break_one(&change) => make(change).await?,
+            _ => self.collect(job, "the count of rows").await?.take_pages(),
+        };
         let counts = pages
             .iter()
             .filter_map(|page| page.columns().first()?.as_primitive_opt::<UInt64Type>());
@@ -100,10 +120,9 @@ impl Running<'_> {
         }
         let schema = Arc::clone(job.logical.schema().inner());
         let collected = self.collect(job, &format!("the table '{name}'")).await?;
-        let typed = |page: RecordBatch| conform(page.columns(), page.num_rows(), &schema);
-        let pages = collected.take_pages().into_iter().map(typed).collect::<Result<_, _>>()?;
-        let rows = provider_as_source(Arc::new(MemTable::try_new(schema, vec![pages])?));
-        create.input = LogicalPlanBuilder::scan("rows", rows, None)?.build()?.into();
+        let pages = typed_pages(&collected, &schema)?;
+        keys::check(&create.constraints, &schema, &pages)?;
+        create.input = scan_of(pages, schema)?;
         context
             .execute_logical_plan(LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(create)))
             .await?;
@@ -130,4 +149,14 @@ impl Running<'_> {
         });
         Ok(Answer::Exchange(named))
     }
+}
+
+fn typed_pages(collected: &Collected, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+    let typed = |page: RecordBatch| conform(page.columns(), page.num_rows(), schema);
+    Ok(collected.take_pages().into_iter().map(typed).collect::<Result<_, _>>()?)
+}
+
+fn scan_of(pages: Vec<RecordBatch>, schema: SchemaRef) -> Result<Arc<LogicalPlan>> {
+    let rows = provider_as_source(Arc::new(MemTable::try_new(schema, vec![pages])?));
+    Ok(LogicalPlanBuilder::scan("rows", rows, None)?.build()?.into())
 }

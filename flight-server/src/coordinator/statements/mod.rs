@@ -7,6 +7,7 @@
 mod answer;
 mod changes;
 mod describe;
+mod keys;
 mod parameters;
 mod request;
 

@@ -183,7 +183,7 @@ impl Request {
         if matches!(plan, LogicalPlan::Statement(Command::Execute(_))) {
             plan = session.context.execute_logical_plan(plan).await?.into_unoptimized_plan();
         }
-        let logical = state.optimize(&parameters::bind(plan, &self.parameters)?)?;
+        let logical = flightx_sql::optimize(&state, &parameters::bind(plan, &self.parameters)?)?;
         Ok(Job { state, logical, changed_settings: session.changed_settings(), write: None })
     }
 

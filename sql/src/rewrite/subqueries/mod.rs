@@ -72,10 +72,14 @@ impl Unnester {
 
     fn in_expressions(&self, node: LogicalPlan, shared: &mut SharedRows) -> Result<LogicalPlan> {
         let [input] = node.inputs()[..] else {
-            return not_impl_err!("a subquery such as this is not supported in VALUES or an ASOF JOIN");
+            return not_impl_err!(
+                "a subquery such as this is not supported in VALUES or an ASOF JOIN"
+            );
         };
         let input = match (&node, input) {
-            (LogicalPlan::Sort(_), LogicalPlan::Projection(below)) => with_columns_for(&node, below)?,
+            (LogicalPlan::Sort(_), LogicalPlan::Projection(below)) => {
+                with_columns_for(&node, below)?
+            }
             _ => input.clone(),
         };
         let mut lookups = Lookups::new(input, &self.namer, shared)?;
@@ -83,7 +87,11 @@ impl Unnester {
         for expr in node.expressions() {
             let name = NamePreserver::new_for_projection().save(&expr);
             let replaced = lookups.replace_in(expr)?;
-            exprs.push(if matches!(node, LogicalPlan::Sort(_)) { replaced } else { name.restore(replaced) });
+            exprs.push(if matches!(node, LogicalPlan::Sort(_)) {
+                replaced
+            } else {
+                name.restore(replaced)
+            });
         }
         let rows = node.with_new_exprs(exprs, vec![lookups.into_plan()])?;
         match node {
@@ -99,7 +107,8 @@ impl Unnester {
         let columns: Vec<_> = own.schema.columns().into_iter().map(Expr::Column).collect();
         let Some(condition) = own.filter.take() else { return Ok(LogicalPlan::Join(own)) };
         if own.join_type == JoinType::Inner {
-            return self.in_filter(Filter::try_new(condition, Arc::new(LogicalPlan::Join(own)))?, shared);
+            return self
+                .in_filter(Filter::try_new(condition, Arc::new(LogicalPlan::Join(own)))?, shared);
         }
         let mut left = Lookups::new(LogicalPlan::clone(&own.left), &self.namer, shared)?;
         let mut condition = left.replace_those_without(condition, &own.right)?;
@@ -107,7 +116,9 @@ impl Unnester {
         let mut right = Lookups::new(LogicalPlan::clone(&own.right), &self.namer, shared)?;
         condition = right.replace_those_without(condition, &left)?;
         if usual::needs_lookups(&condition, None)? {
-            return not_impl_err!("a subquery in the ON of an outer join is not supported if it uses both sides");
+            return not_impl_err!(
+                "a subquery in the ON of an outer join is not supported if it uses both sides"
+            );
         }
         let joined = join(left, right.into_plan(), own.join_type, [condition])?;
         LogicalPlanBuilder::from(joined).project(columns)?.build()
@@ -121,7 +132,9 @@ impl Unnester {
             // Each left row can be its own value of the domain, and nothing has to be joined back.
             let outer = left.schema().columns();
             let keyed = Domain::of_every_row(left, &self.namer).evaluate(right.clone())?;
-            let own_name = |(key, column): (Column, Column)| Expr::Column(key).alias_qualified(column.relation, column.name);
+            let own_name = |(key, column): (Column, Column)| {
+                Expr::Column(key).alias_qualified(column.relation, column.name)
+            };
             let both = keyed.keys.into_iter().zip(outer).map(own_name).chain(columns_of(&right));
             let rows = LogicalPlanBuilder::from(keyed.plan).project(both)?.build()?;
             match own.filter {
@@ -141,7 +154,8 @@ impl Unnester {
 
 /// The sides of a set operation are not in each other's scope, whatever their tables are called.
 fn is_lateral(join: &Join) -> bool {
-    join.null_equality == NullEquality::NullEqualsNothing && !references_to(&join.left, &join.right).is_empty()
+    join.null_equality == NullEquality::NullEqualsNothing
+        && !references_to(&join.left, &join.right).is_empty()
 }
 
 fn needs_lookups(node: &LogicalPlan) -> Result<bool> {
@@ -150,9 +164,13 @@ fn needs_lookups(node: &LogicalPlan) -> Result<bool> {
         needs |= match node {
             LogicalPlan::Filter(filter) => {
                 let mut conditions = split_conjunction(expr).into_iter();
-                conditions.try_fold(false, |any, it| Ok(any || usual::needs_lookups_as_condition(it, &filter.input)?) as Result<_>)?
+                conditions.try_fold(false, |any, it| {
+                    Ok(any || usual::needs_lookups_as_condition(it, &filter.input)?) as Result<_>
+                })?
             }
-            LogicalPlan::Projection(projection) => usual::needs_lookups(expr, Some(&projection.input))?,
+            LogicalPlan::Projection(projection) => {
+                usual::needs_lookups(expr, Some(&projection.input))?
+            }
             _ => usual::needs_lookups(expr, None)?,
         };
         Ok(TreeNodeRecursion::Continue)
@@ -166,7 +184,9 @@ fn with_columns_for(sort: &LogicalPlan, below: &Projection) -> Result<LogicalPla
     let mut present = below.schema.columns();
     sort.apply_expressions(|key| {
         key.apply(|part| {
-            for column in subquery_of(part).iter().flat_map(|it| references_to(&below.input, &it.subquery)) {
+            for column in
+                subquery_of(part).iter().flat_map(|it| references_to(&below.input, &it.subquery))
+            {
                 if !present.contains(&column) {
                     exprs.push(Expr::Column(column.clone()));
                     present.push(column);

@@ -66,13 +66,30 @@ pub(super) fn columns_of(plan: &LogicalPlan) -> Vec<Expr> {
     plan.schema().columns().into_iter().map(Expr::Column).collect()
 }
 
-pub(super) fn null_safe_equalities(left: &[Column], right: &[Column]) -> impl Iterator<Item = Expr> {
+pub(super) fn null_safe_equalities(
+    left: &[Column],
+    right: &[Column],
+) -> impl Iterator<Item = Expr> {
     as_exprs(left).zip(as_exprs(right)).map(|(a, b)| binary_expr(a, Operator::IsNotDistinctFrom, b))
 }
 
-pub(super) fn join(left: LogicalPlan, right: LogicalPlan, kind: JoinType, conditions: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
+pub(super) fn join(
+    left: LogicalPlan,
+    right: LogicalPlan,
+    kind: JoinType,
+    conditions: impl IntoIterator<Item = Expr>,
+) -> Result<LogicalPlan> {
     let condition = conjunction(conditions).or((kind != JoinType::Inner).then(|| lit(true)));
     let nulls = NullEquality::NullEqualsNothing;
-    let join = Join::try_new(Arc::new(left), Arc::new(right), Vec::new(), condition, kind, JoinConstraint::On, nulls, false);
+    let join = Join::try_new(
+        Arc::new(left),
+        Arc::new(right),
+        Vec::new(),
+        condition,
+        kind,
+        JoinConstraint::On,
+        nulls,
+        false,
+    );
     join.map(LogicalPlan::Join)
 }

@@ -19,7 +19,8 @@ pub(super) fn needs_lookups_as_condition(condition: &Expr, outer: &LogicalPlan) 
         Expr::Exists(exists) => Ok(!is_semi_join(&exists.subquery.subquery, outer)),
         Expr::InSubquery(test) => {
             let rows = &test.subquery.subquery;
-            let is_usual = if test.negated { references(rows).is_empty() } else { is_semi_join(rows, outer) };
+            let is_usual =
+                if test.negated { references(rows).is_empty() } else { is_semi_join(rows, outer) };
             Ok(!is_usual || test.expr.exists(|part| Ok(subquery_of(part).is_some()))?)
         }
         other => needs_lookups(other, Some(outer)),
@@ -32,7 +33,8 @@ pub(super) fn needs_lookups(expr: &Expr, outer: Option<&LogicalPlan>) -> Result<
         Ok(match part {
             Expr::ScalarSubquery(scalar) => {
                 let rows = &scalar.subquery;
-                !references(rows).is_empty() && !outer.is_some_and(|outer| is_grouped_join(rows, outer))
+                !references(rows).is_empty()
+                    && !outer.is_some_and(|outer| is_grouped_join(rows, outer))
             }
             other => subquery_of(other).is_some(),
         })
@@ -40,11 +42,17 @@ pub(super) fn needs_lookups(expr: &Expr, outer: Option<&LogicalPlan>) -> Result<
 }
 
 /// The correlated conditions of `rows`, if they are all that refers outward, and only to `outer`.
-fn correlation<'a>(whole: &LogicalPlan, rows: &'a LogicalPlan, outer: &LogicalPlan) -> Option<(&'a Filter, Vec<&'a Expr>)> {
+fn correlation<'a>(
+    whole: &LogicalPlan,
+    rows: &'a LogicalPlan,
+    outer: &LogicalPlan,
+) -> Option<(&'a Filter, Vec<&'a Expr>)> {
     let LogicalPlan::Filter(filter) = rows else { return None };
     let mut conditions = split_conjunction(&filter.predicate);
     conditions.retain(|condition| condition.contains_outer());
-    let is_plain = |it: &&Expr| !it.is_volatile() && it.exists(|part| Ok(subquery_of(part).is_some())).is_ok_and(|has| !has);
+    let is_plain = |it: &&Expr| {
+        !it.is_volatile() && it.exists(|part| Ok(subquery_of(part).is_some())).is_ok_and(|has| !has)
+    };
     // The inner columns are passed up under their bare names.
     let columns: HashSet<_> = conditions.iter().flat_map(|it| it.column_refs()).collect();
     let is_alone = |name: &str| filter.input.schema().fields_with_unqualified_name(name).len() == 1;
@@ -58,23 +66,32 @@ fn correlation<'a>(whole: &LogicalPlan, rows: &'a LogicalPlan, outer: &LogicalPl
 fn is_semi_join(rows: &LogicalPlan, outer: &LogicalPlan) -> bool {
     let LogicalPlan::Projection(projection) = rows else { return references(rows).is_empty() };
     let is_own = |item: &Expr| !item.contains_outer() && !matches!(item, Expr::Alias(_));
-    references(rows).is_empty() || (projection.expr.iter().all(is_own) && correlation(rows, &projection.input, outer).is_some())
+    references(rows).is_empty()
+        || (projection.expr.iter().all(is_own)
+            && correlation(rows, &projection.input, outer).is_some())
 }
 
 fn is_grouped_join(rows: &LogicalPlan, outer: &LogicalPlan) -> bool {
     let LogicalPlan::Projection(projection) = rows else { return false };
     let LogicalPlan::Aggregate(aggregate) = &*projection.input else { return false };
-    let Some((filter, conditions)) = correlation(rows, &aggregate.input, outer) else { return false };
+    let Some((filter, conditions)) = correlation(rows, &aggregate.input, outer) else {
+        return false;
+    };
     let is_key = |condition: &&Expr| {
-        let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else { return false };
-        let ((inner @ Expr::Column(_), Expr::OuterReferenceColumn(field, _)) | (Expr::OuterReferenceColumn(field, _), inner @ Expr::Column(_))) = (&**left, &**right) else {
+        let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else {
+            return false;
+        };
+        let ((inner @ Expr::Column(_), Expr::OuterReferenceColumn(field, _))
+        | (Expr::OuterReferenceColumn(field, _), inner @ Expr::Column(_))) = (&**left, &**right)
+        else {
             return false;
         };
         inner.get_type(filter.input.schema()).is_ok_and(|it| it == *field.data_type())
     };
     // Without rows these are NULL, as a key without a match is in a left join.
     let is_null_if_empty = |call: &Expr| {
-        matches!(call, Expr::AggregateFunction(it) if matches!(it.func.name(), "min" | "max" | "sum" | "avg")) && !call.contains_outer()
+        matches!(call, Expr::AggregateFunction(it) if matches!(it.func.name(), "min" | "max" | "sum" | "avg"))
+            && !call.contains_outer()
     };
     aggregate.group_expr.is_empty()
         && aggregate.aggr_expr.iter().all(is_null_if_empty)

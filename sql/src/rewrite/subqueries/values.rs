@@ -7,7 +7,9 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Column, JoinType, Result, ScalarValue, internal_datafusion_err, not_impl_err, plan_err};
+use datafusion::common::{
+    Column, JoinType, Result, ScalarValue, internal_datafusion_err, not_impl_err, plan_err,
+};
 use datafusion::functions_aggregate::expr_fn::{count, first_value, max, min};
 use datafusion::logical_expr::expr::SetQuantifier;
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
@@ -17,7 +19,9 @@ use datafusion::logical_expr::{
 };
 
 use super::dependent::{Domain, Keyed};
-use super::outer::{Namer, as_exprs, columns_of, join, null_safe_equalities, references, references_to, subquery_of};
+use super::outer::{
+    Namer, as_exprs, columns_of, join, null_safe_equalities, references, references_to, subquery_of,
+};
 use crate::rewrite::sharing::SharedRows;
 use crate::support_functions::single_row;
 
@@ -66,9 +70,13 @@ impl<'a> Lookups<'a> {
 
     fn value_of(&mut self, expr: Expr) -> Result<Transformed<Expr>> {
         let (value, is_negated) = match &expr {
-            Expr::ScalarSubquery(it) if !references(&it.subquery).is_empty() => (self.scalar(&it.subquery)?, false),
+            Expr::ScalarSubquery(it) if !references(&it.subquery).is_empty() => {
+                (self.scalar(&it.subquery)?, false)
+            }
             Expr::Exists(it) => (self.exists(&it.subquery.subquery)?, it.negated),
-            Expr::InSubquery(it) => (self.any(&it.expr, Operator::Eq, &it.subquery.subquery)?, it.negated),
+            Expr::InSubquery(it) => {
+                (self.any(&it.expr, Operator::Eq, &it.subquery.subquery)?, it.negated)
+            }
             Expr::SetComparison(it) => {
                 let is_all = it.quantifier == SetQuantifier::All;
                 let op = if is_all { it.op.negate().unwrap_or(it.op) } else { it.op };
@@ -81,7 +89,8 @@ impl<'a> Lookups<'a> {
 
     /// `values` are expressions over the subquery's `rows`.
     fn evaluate(&self, rows: &LogicalPlan, values: Vec<Expr>) -> Result<Evaluated> {
-        let (named, values): (Vec<_>, Vec<_>) = values.into_iter().map(|it| self.namer.name("value", it)).unzip();
+        let (named, values): (Vec<_>, Vec<_>) =
+            values.into_iter().map(|it| self.namer.name("value", it)).unzip();
         let rows = LogicalPlanBuilder::from(rows.clone()).project(named)?.build()?;
         let columns = references_to(&self.outer, &rows);
         let rows = match columns.is_empty() {
@@ -98,22 +107,30 @@ impl<'a> Lookups<'a> {
     }
 
     /// Joins aggregates of the subquery's rows to the outer ones, and returns their columns.
-    fn summarise<const N: usize>(&mut self, found: &Evaluated, aggregates: [Expr; N]) -> Result<[Expr; N]> {
+    fn summarise<const N: usize>(
+        &mut self,
+        found: &Evaluated,
+        aggregates: [Expr; N],
+    ) -> Result<[Expr; N]> {
         let named = aggregates.map(|it| self.namer.name("summary", it));
         let rows = LogicalPlanBuilder::from(found.rows.plan.clone());
-        let rows = rows.aggregate(as_exprs(&found.rows.keys), named.iter().map(|(expr, _)| expr.clone()))?;
+        let rows =
+            rows.aggregate(as_exprs(&found.rows.keys), named.iter().map(|(expr, _)| expr.clone()))?;
         self.attach(found, rows.build()?, Vec::new())?;
         Ok(named.map(|(_, column)| Expr::Column(column)))
     }
 
     fn scalar(&mut self, rows: &LogicalPlan) -> Result<Expr> {
         let found = self.evaluate(rows, columns_of(rows))?;
-        let value = as_exprs(&found.values).next().ok_or_else(|| internal_datafusion_err!("a subquery has no column"))?;
+        let value = as_exprs(&found.values)
+            .next()
+            .ok_or_else(|| internal_datafusion_err!("a subquery has no column"))?;
         if rows.max_rows().is_some_and(|most| most <= 1) {
             self.attach(&found, found.rows.plan.clone(), Vec::new())?;
             return Ok(value);
         }
-        let [first, rows] = self.summarise(&found, [first_value(value, Vec::new()), count(lit(1))])?;
+        let [first, rows] =
+            self.summarise(&found, [first_value(value, Vec::new()), count(lit(1))])?;
         Ok(single_row(first, rows))
     }
 
@@ -134,16 +151,22 @@ impl<'a> Lookups<'a> {
             one => vec![one.clone()],
         };
         if lefts.len() != rows.schema().fields().len() {
-            return plan_err!("IN compares {} values with a subquery of {} columns", lefts.len(), rows.schema().fields().len());
+            return plan_err!(
+                "IN compares {} values with a subquery of {} columns",
+                lefts.len(),
+                rows.schema().fields().len()
+            );
         }
         // Values that differ may be equal in the type that they are compared in.
-        let as_compared = |(left, right): (&Expr, Expr)| {
-            match comparison_coercion(&left.get_type(self.joined.schema())?, &right.get_type(rows.schema())?) {
-                Some(common) => right.cast_to(&common, rows.schema()),
-                None => Ok(right),
-            }
+        let as_compared = |(left, right): (&Expr, Expr)| match comparison_coercion(
+            &left.get_type(self.joined.schema())?,
+            &right.get_type(rows.schema())?,
+        ) {
+            Some(common) => right.cast_to(&common, rows.schema()),
+            None => Ok(right),
         };
-        let rights = lefts.iter().zip(columns_of(&rows)).map(as_compared).collect::<Result<Vec<_>>>()?;
+        let rights =
+            lefts.iter().zip(columns_of(&rows)).map(as_compared).collect::<Result<Vec<_>>>()?;
         let evaluate = |lookups: &Self| lookups.evaluate(&rows, rights.clone());
         let found = evaluate(self)?;
         let [left] = &lefts[..] else {
@@ -156,7 +179,8 @@ impl<'a> Lookups<'a> {
             (self.equals_any(&lefts, &evaluate(self)?)?, self.summarise(&found, counts)?)
         } else {
             let [all, present] = counts;
-            let [all, present, least, greatest] = self.summarise(&found, [all, present, min(right.clone()), max(right)])?;
+            let [all, present, least, greatest] =
+                self.summarise(&found, [all, present, min(right.clone()), max(right)])?;
             let holds_for = |bound| binary_expr(left.clone(), op, bound);
             let matched = match op {
                 Operator::Lt | Operator::LtEq => holds_for(greatest),
@@ -166,7 +190,10 @@ impl<'a> Lookups<'a> {
             };
             (matched, [all, present])
         };
-        three_valued(matched, all.clone().gt(present).or(left.clone().is_null().and(all.gt(lit(0)))))
+        three_valued(
+            matched,
+            all.clone().gt(present).or(left.clone().is_null().and(all.gt(lit(0)))),
+        )
     }
 
     fn equals_any(&mut self, lefts: &[Expr], found: &Evaluated) -> Result<Expr> {
@@ -178,7 +205,12 @@ impl<'a> Lookups<'a> {
 
     /// Whether a row of several columns differs from `lefts` only where one of the two has a NULL. Rows
     /// without any NULL on either side are left out, since comparing all of those would take too long.
-    fn might_equal_any(&mut self, lefts: &[Expr], rows: &LogicalPlan, rights: &[Expr]) -> Result<Expr> {
+    fn might_equal_any(
+        &mut self,
+        lefts: &[Expr],
+        rows: &LogicalPlan,
+        rights: &[Expr],
+    ) -> Result<Expr> {
         let schema = Arc::clone(self.outer.schema());
         let outward = |left: &Expr| {
             let refer = |part| match part {
@@ -191,12 +223,16 @@ impl<'a> Lookups<'a> {
             left.clone().transform_up(refer).data()
         };
         let lefts = lefts.iter().map(outward).collect::<Result<Vec<_>>>()?;
-        let might_equal = lefts.iter().zip(rights).map(|(a, b)| a.clone().eq(b.clone()).is_not_false());
+        let might_equal =
+            lefts.iter().zip(rights).map(|(a, b)| a.clone().eq(b.clone()).is_not_false());
         let mut found = Vec::new();
         for side in [&lefts[..], rights] {
             let has_null = disjunction(side.iter().cloned().map(Expr::is_null));
-            let condition = conjunction(has_null.into_iter().chain(might_equal.clone())).unwrap_or(lit(false));
-            found.push(self.exists(&LogicalPlanBuilder::from(rows.clone()).filter(condition)?.build()?)?);
+            let condition =
+                conjunction(has_null.into_iter().chain(might_equal.clone())).unwrap_or(lit(false));
+            found.push(
+                self.exists(&LogicalPlanBuilder::from(rows.clone()).filter(condition)?.build()?)?,
+            );
         }
         Ok(disjunction(found).unwrap_or(lit(false)))
     }

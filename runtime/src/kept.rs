@@ -1,0 +1,40 @@
+//! The rows of a query's shared subplans that one node holds from phase to phase.
+//!
+//! Each driver that makes them leaves one [`Part`]: as much as its share of memory allows, and the rest
+//! in a spill file. All of it is freed when the node drops the store, at the query's end.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::execution::SpillFile;
+use datafusion::execution::memory_pool::MemoryReservation;
+use parking_lot::Mutex;
+
+/// By subplan and task.
+#[derive(Debug, Default)]
+pub struct KeptStore(Mutex<HashMap<(usize, usize), Vec<Arc<Part>>>>);
+
+pub(crate) struct Part {
+    pub batches: Vec<RecordBatch>,
+    pub file: Option<Arc<dyn SpillFile>>,
+    pub _memory: MemoryReservation,
+}
+
+impl fmt::Debug for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} batches", self.batches.len())
+    }
+}
+
+impl KeptStore {
+    pub(crate) fn add(&self, subplan: usize, task: usize, part: Part) {
+        self.0.lock().entry((subplan, task)).or_default().push(Arc::new(part));
+    }
+
+    /// `None` if that task did not run here.
+    pub(crate) fn parts(&self, subplan: usize, task: usize) -> Option<Vec<Arc<Part>>> {
+        self.0.lock().get(&(subplan, task)).cloned()
+    }
+}
