@@ -18,7 +18,7 @@ use futures::future::BoxFuture;
 use crate::bind::{self, AliasCase, Binder, Catalog, Provider, at_name, reword};
 use crate::options::{option, unquote};
 use crate::statement::Syntax;
-use crate::{external, rewrite};
+use crate::{external, rewrite, types};
 
 pub enum Planned {
     /// To be executed by the caller.
@@ -119,6 +119,7 @@ async fn plan_ordinary(
         }
         _ => {}
     }
+    let plan = types::prepare_view(plan, state.config_options())?;
     rewrite::correct(plan)
 }
 
@@ -144,6 +145,7 @@ fn bind_and_plan(
     binder.alias_case = alias_case;
     if let Some(core) = core(&mut statement)? {
         binder.statement(core)?;
+        types::widen_literals(core)?;
     }
     let provider = Provider::new(catalog);
     let options = ParserOptions::from(&catalog.state.config_options().sql_parser)

@@ -5,6 +5,7 @@
 //! `estimate`. The result still has DataFusion's repartitions, and no exchanges.
 
 mod estimate;
+mod failures;
 mod joins;
 mod runtime_filters;
 mod windows;

@@ -5,11 +5,8 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{JoinType, NullEquality, Result};
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::ScalarFunctionExpr;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column, Literal};
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -23,6 +20,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
 
 use super::estimate::Estimator;
+use super::failures::can_fail;
 use crate::plan::{Expr, FilterSpec, Op, Plan, Scan, Settings, Step, is_understood};
 
 /// Scanning fewer rows than this takes less time than waiting for a filter.
@@ -54,15 +52,6 @@ struct Tracer {
 
 fn column(expr: &Expr) -> Option<usize> {
     expr.downcast_ref::<Column>().map(Column::index)
-}
-
-fn can_fail(expr: &Expr) -> bool {
-    let divides = |binary: &BinaryExpr| {
-        matches!(binary.op(), Operator::Divide | Operator::Modulo)
-            && !binary.right().is::<Literal>()
-    };
-    expr.exists(|e| Ok(e.is::<ScalarFunctionExpr>() || e.downcast_ref().is_some_and(divides)))
-        .unwrap_or(true)
 }
 
 /// The demands whose column `source` can find in the input.
@@ -100,17 +89,20 @@ impl Tracer {
             return replace_children_if_necessary(Arc::clone(node), self.join(join, &demands)?);
         }
         let below = if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
-            let fragile = projection.expr().iter().any(|item| can_fail(&item.expr));
+            let input = projection.input().schema();
+            let fragile = projection.expr().iter().any(|item| can_fail(&item.expr, &input));
             mapped(&demands, fragile, |index| column(&projection.expr()[index].expr))
         } else if let Some(filter) = node.downcast_ref::<FilterExec>() {
             let kept = filter.projection().as_deref();
-            mapped(&demands, can_fail(filter.predicate()), |index| before(kept, index))
+            let fragile = can_fail(filter.predicate(), &filter.input().schema());
+            mapped(&demands, fragile, |index| before(kept, index))
         } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
             let groups = aggregate.group_expr();
             let plain = !groups.has_grouping_set() && aggregate.limit_options().is_none();
             demands.retain(|demand| plain && !demand.fragile);
-            let fragile =
-                aggregate.aggr_expr().iter().flat_map(|a| a.expressions()).any(|e| can_fail(&e));
+            let input = aggregate.input_schema();
+            let mut arguments = aggregate.aggr_expr().iter().flat_map(|call| call.expressions());
+            let fragile = arguments.any(|argument| can_fail(&argument, &input));
             mapped(&demands, fragile, |index| column(&groups.expr().get(index)?.0))
         } else if moves_rows(node)
             || node.is::<UnionExec>()
@@ -236,9 +228,11 @@ fn pass_through(join: &HashJoinExec, demands: &[Demand]) -> [Vec<Demand>; 2] {
     use JoinType::*;
     let widths = [join.left(), join.right()].map(|side| side.schema().fields().len());
     let kind = *join.join_type();
-    let residual = join.filter().map(|filter| filter.expression());
-    let keys = join.on().iter().flat_map(|(left, right)| [left, right]);
-    let fragile = keys.chain(residual).any(can_fail);
+    let key_can_fail = |(left, right): &(Expr, Expr)| {
+        can_fail(left, &join.left().schema()) || can_fail(right, &join.right().schema())
+    };
+    let fragile = join.on().iter().any(key_can_fail)
+        || join.filter().is_some_and(|filter| can_fail(filter.expression(), filter.schema()));
     let mut below = [Vec::new(), Vec::new()];
     for demand in mapped(demands, fragile, |index| before(join.projection.as_deref(), index)) {
         let (side, index) = match (kind, demand.column.checked_sub(widths[0])) {

@@ -10,7 +10,9 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::{DFSchema, Result, TableReference};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner};
+use datafusion::logical_expr::planner::{
+    ContextProvider, ExprPlanner, RelationPlanner, TypePlanner,
+};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
     AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF,
@@ -20,6 +22,7 @@ use flightx_tables::names::resolve_name;
 
 use super::catalog::Catalog;
 use super::planners::{Renamer, StructFields};
+use crate::types::{ZonedTypes, check_all};
 
 pub(crate) struct Provider<'a> {
     catalog: &'a Catalog<'a>,
@@ -63,7 +66,11 @@ impl ContextProvider for Provider<'_> {
             .with_config_options(Arc::clone(state.config_options()))
             .with_query_execution_start_time(state.execution_props().query_execution_start_time);
         let simplifier = ExprSimplifier::new(context.build());
-        let constant = |arg| simplifier.simplify(simplifier.coerce(arg, &DFSchema::empty())?);
+        let no_columns = DFSchema::empty();
+        let constant = |arg| {
+            let coerced = simplifier.coerce(arg, &no_columns)?;
+            simplifier.simplify(check_all(coerced, &no_columns)?)
+        };
         let args = args.into_iter().map(constant).collect::<Result<Vec<_>>>()?;
         let table = function.create_table_provider_with_args(TableFunctionArgs::new(&args, state));
         table.map(provider_as_source)
@@ -79,6 +86,10 @@ impl ContextProvider for Provider<'_> {
 
     fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
         &self.relation_planners
+    }
+
+    fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
+        Some(Arc::new(ZonedTypes::new(self.options())))
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {

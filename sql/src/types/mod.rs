@@ -1,7 +1,58 @@
-//! The rules of numbers and times.
+//! The rules of numbers and times, where DataFusion's own would give a wrong value or none.
+//!
+//! They apply at four moments:
+//!
+//! | when | who | what |
+//! |---|---|---|
+//! | before planning | `literals` | numbers too long for a double, and timestamps too far for nanoseconds |
+//! | while planning | `operators`, `zones` | whatever decides the type of a result |
+//! | before DataFusion coerces types | `rules`, `comparisons` | the type in which values are compared |
+//! | after it | `rules` | checks for overflow, and exact casts of literals |
+//!
+//! `integers`, `decimals`, `timestamps` and `intervals` each know one kind of value. What they put into
+//! a plan is a cast or a named function, so it reaches the workers like any other expression. A cast
+//! does not show in a column's name, and `rules` keeps the names of all that it rewrites.
+
+mod comparisons;
+mod decimals;
+mod exact;
+mod extremes;
+mod integers;
+mod intervals;
+mod kernel;
+mod literals;
+mod operators;
+mod rules;
+mod sum;
+mod timestamps;
+mod totals;
+mod zones;
+
+use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
 
-pub(crate) fn install(builder: SessionStateBuilder) -> SessionStateBuilder {
+pub(crate) use self::integers::check_all;
+pub(crate) use self::literals::widen_literals;
+pub(crate) use self::rules::prepare_view;
+pub(crate) use self::zones::ZonedTypes;
+
+pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    // Of two functions with one name, the later counts.
+    let scalars = builder.scalar_functions().get_or_insert_default();
+    scalars.extend(integers::KERNELS.iter().map(|kernel| kernel.function()));
+    scalars.extend(intervals::KERNELS.iter().map(|kernel| kernel.function()));
+    scalars.push(timestamps::CLAMP.function());
+    scalars.push(zones::now());
+
+    let aggregates = builder.aggregate_functions().get_or_insert_default();
+    aggregates.extend([sum::sum(), sum::duration_avg()]);
+    aggregates.extend([extremes::interval_min(), extremes::interval_max()]);
+
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(operators::Operators));
+
+    let analyzer = builder.analyzer().get_or_insert_default();
+    analyzer.rules.insert(0, Arc::new(rules::BeforeCoercion));
+    analyzer.rules.push(Arc::new(rules::AfterCoercion));
     builder
 }
