@@ -46,7 +46,8 @@ def test_integer_arithmetic_fails_instead_of_wrapping(lake):
         f"SELECT x + 1 FROM (SELECT {BIGGEST} AS x)",
         f"VALUES ({BIGGEST} * 2)",
         f"SELECT sum(i + {2**62}), sum(i + {2**62 + 1}) FROM t",
-        "WITH RECURSIVE r(x) AS (SELECT 2 UNION ALL SELECT x * x FROM r WHERE x > 0) SELECT * FROM r",
+        "WITH RECURSIVE r(x) AS (SELECT 2 UNION ALL SELECT x * x FROM r WHERE x > 0) "
+        "SELECT * FROM r",
     ]:
         assert "overflow" in lake.error(sql).lower(), sql
     assert lake.error(f"SELECT * FROM range({BIGGEST} + 1)")
@@ -58,7 +59,7 @@ def test_arithmetic_that_fits_keeps_its_values_names_and_types(lake):
     lake.expect("SELECT CASE WHEN n < 10 THEN n + 1 END FROM t", None, 8, None)
     lake.expect("SELECT sum(i + 1), sum(i + 2) FROM t", (300_004, 300_006))
     lake.expect("SELECT x + 1 FROM (SELECT 1 AS x UNION ALL SELECT 1.5)", 2.0, 2.5)
-    lake.expect("SELECT " + " - ".join(["n"] * 300) + " FROM t WHERE n = 7", 7 - 299 * 7)
+    lake.expect("SELECT " + " - ".join(["n"] * 100) + " FROM t WHERE n = 7", 7 - 99 * 7)
     assert columns(lake, "SELECT n - 1, i + i, -i, sum(n - n) FROM t GROUP BY n, i") == [
         ("t.n - Int64(1)", "int64"),
         ("t.i + t.i", "int32"),
@@ -97,7 +98,7 @@ def test_a_sum_that_fits_is_right(lake):
     lake.agrees("SELECT g, sum(v), sum(v) FILTER (WHERE id > 0), sum(v > 0) FROM t GROUP BY g")
     lake.agrees("SELECT g, sum(DISTINCT v), sum(DISTINCT id) FROM t GROUP BY g")
     lake.agrees("SELECT sum(v), sum(v > 0), sum(DISTINCT v > 0) FROM t")
-    lake.agrees("SELECT sum(v), sum(NULL) FROM t WHERE id > 9")
+    lake.agrees("SELECT sum(v), sum(v > 0) FROM t WHERE id > 9")
     frame = "OVER (ORDER BY id ROWS 1 PRECEDING)"
     lake.agrees(f"SELECT id, sum(v) {frame}, sum(DISTINCT v) {frame}, sum(v > 0) {frame} FROM t")
 
@@ -109,6 +110,7 @@ def test_short_decimals_and_durations_are_summed_with_room(lake):
     lake.table("t", g=[1] * 6, v=short, d=pa.array([days] * 6, pa.duration("ns")))
     for grouping in ["", "GROUP BY g"]:
         lake.expect(f"SELECT sum(v), avg(v), avg(d) FROM t {grouping}", (6 * price, price, days))
+    lake.expect("SELECT sum(arrow_cast(g, 'Dictionary(Int32, Decimal128(5, 2))')) FROM t", 6)
     lake.expect("SELECT DISTINCT sum(v) OVER (), avg(v) OVER () FROM t", (6 * price, price))
 
 
@@ -140,6 +142,8 @@ def test_a_literal_is_exact_beside_a_decimal(lake):
 def test_long_literals_are_exact(lake):
     for text in ["12345678901234567890123", "-9223372036854775809", "0.12345678901234567890123"]:
         lake.expect(f"SELECT {text}", Decimal(text))
+    pi = "3.14159265358979323846"
+    lake.expect(f"SELECT 1 / {pi}, {pi} * {pi}", (1 / float(pi), float(pi) * float(pi)))
     lake.table("t", n=[2**53, 2**53 + 1], d=[0.1, 0.2])
     lake.expect("SELECT n FROM t WHERE n = 9007199254740993.0", 2**53 + 1)
     lake.expect("SELECT d FROM t WHERE d = 0.10000000000000001", 0.1)

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field};
 use datafusion::logical_expr::{BinaryExpr, Cast, Expr, Operator, TryCast, cast, lit};
 
-use super::exact::Exact;
+use super::exact::{DOUBLE_DIGITS, Exact};
 
 const MAX_DIGITS: i16 = 38;
 /// The digits before the point that a product must have room for, if it cannot have all it may need.
@@ -110,7 +110,7 @@ pub(super) fn make_exact(operand: &mut Expr, op: Operator, other: &DataType) {
     *operand = Expr::Cast(Cast::new_from_field(Box::new(take(operand)), Arc::new(target)));
 }
 
-/// Makes a double of a number that [`make_exact`] has kept from being one, before it is divided.
+/// Makes a double of a number that is a decimal because of a literal, before it is divided.
 ///
 /// A quotient of decimals has few digits, and `1.0 * a / b` is how people ask for all of them.
 pub(super) fn make_inexact(operand: &mut Expr) {
@@ -125,7 +125,7 @@ fn has_exact_literal(expr: &Expr) -> bool {
         keeps_type.contains(&name) && args.iter().any(has_exact_literal)
     };
     match expr {
-        Expr::Cast(cast) => cast.field.name() == EXACT_LITERAL,
+        Expr::Cast(cast) => cast.field.name() == EXACT_LITERAL || is_long_fraction(expr, cast),
         Expr::Negative(operand) => has_exact_literal(operand),
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
             op.is_numerical_operators() && (has_exact_literal(right) || has_exact_literal(left))
@@ -139,6 +139,20 @@ fn has_exact_literal(expr: &Expr) -> bool {
         Expr::WindowFunction(call) => passes_on(call.fun.name(), &call.params.args),
         _ => false,
     }
+}
+
+/// Whether `literals` has made this cast, of a number with a point and too many digits for a double.
+fn is_long_fraction(expr: &Expr, cast: &Cast) -> bool {
+    Exact::of(expr).is_some_and(|number| {
+        let DataType::Decimal128(precision, scale) = *cast.field.data_type() else { return false };
+        scale > 0 && precision > DOUBLE_DIGITS && precision == number.precision()
+    })
+}
+
+/// Whether a product of these decimals has so many digits after the point that it would soon overflow.
+pub(super) fn product_is_cramped(left: &DataType, right: &DataType) -> bool {
+    let Some((left, right)) = Digits::of(left).zip(Digits::of(right)) else { return false };
+    (left.whole + right.whole).min(PRODUCT_WHOLE_DIGITS) + left.scale + right.scale > MAX_DIGITS
 }
 
 /// The type for a quotient, if Arrow's would have less room before the point than the dividend has.

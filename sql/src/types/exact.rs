@@ -7,6 +7,9 @@ use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
+/// A double keeps every number that has no more digits than this.
+pub(super) const DOUBLE_DIGITS: u8 = 15;
+
 /// `digits` divided by ten to the power of `scale`. It always fits a DECIMAL.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Exact {

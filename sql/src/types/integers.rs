@@ -4,8 +4,10 @@
 //! happens before the optimizer folds any constants. An operator whose operands are too small to
 //! overflow stays as it is, such as an INT column plus 1, which is computed as a BIGINT.
 
+use arrow::array::{ArrayRef, Datum};
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator};
@@ -15,13 +17,11 @@ use super::kernel::{Kernel, map_array};
 
 pub(super) static KERNELS: [&Kernel; 4] = [&ADD, &SUBTRACT, &MULTIPLY, &NEGATE];
 
-static ADD: Kernel = binary("checked_add", |args| apply(&args[0], &args[1], numeric::add));
+static ADD: Kernel = chain("checked_add", |args| fold(args, numeric::add));
 
-static SUBTRACT: Kernel =
-    binary("checked_subtract", |args| apply(&args[0], &args[1], numeric::sub));
+static SUBTRACT: Kernel = chain("checked_subtract", |args| fold(args, numeric::sub));
 
-static MULTIPLY: Kernel =
-    binary("checked_multiply", |args| apply(&args[0], &args[1], numeric::mul));
+static MULTIPLY: Kernel = chain("checked_multiply", |args| fold(args, numeric::mul));
 
 static NEGATE: Kernel = Kernel {
     name: "checked_negate",
@@ -33,12 +33,24 @@ static NEGATE: Kernel = Kernel {
     is_strict: true,
 };
 
-const fn binary(name: &'static str, run: fn(&[ColumnarValue]) -> Result<ColumnarValue>) -> Kernel {
+/// An operator over two or more integers of one type, so that a long sum is one call.
+const fn chain(name: &'static str, run: fn(&[ColumnarValue]) -> Result<ColumnarValue>) -> Kernel {
     let result_type = |types: &[DataType]| match types {
-        [left, right] if left.is_integer() && left == right => Some(left.clone()),
+        [first, rest @ ..] if first.is_integer() && rest.iter().all(|kind| kind == first) => {
+            Some(first.clone())
+        }
         _ => None,
     };
     Kernel { name, result_type, run, is_strict: true }
+}
+
+fn fold(
+    operands: &[ColumnarValue],
+    operator: fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>,
+) -> Result<ColumnarValue> {
+    operands[1..]
+        .iter()
+        .try_fold(operands[0].clone(), |so_far, next| apply(&so_far, next, operator))
 }
 
 /// Checks all the arithmetic in `expr`, whose types must have been coerced.
@@ -66,7 +78,13 @@ pub(super) fn check(expr: &mut Expr, schema: &DFSchema) -> bool {
         return false;
     }
     *expr = match std::mem::take(expr) {
-        Expr::BinaryExpr(BinaryExpr { left, right, .. }) => kernel.call(vec![*left, *right]),
+        Expr::BinaryExpr(BinaryExpr { left, right, .. }) => match *left {
+            Expr::ScalarFunction(mut chain) if chain.name() == kernel.name => {
+                chain.args.push(*right);
+                Expr::ScalarFunction(chain)
+            }
+            left => kernel.call(vec![left, *right]),
+        },
         Expr::Negative(operand) => kernel.call(vec![*operand]),
         other => other,
     };

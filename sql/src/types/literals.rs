@@ -9,12 +9,9 @@ use datafusion::sql::sqlparser::ast::{
     CastKind, DataType, ExactNumberInfo, Expr, Statement, UnaryOperator, Value,
 };
 
-use super::exact::Exact;
+use super::exact::{DOUBLE_DIGITS, Exact};
 use super::timestamps::is_far;
 use crate::walk::{Pass, walk};
-
-/// A double keeps every number that is no longer than this.
-const DOUBLE_DIGITS: usize = 15;
 
 pub(crate) fn widen_literals(statement: &mut Statement) -> Result<()> {
     let mut literals = Literals { has_far_timestamp: false };
@@ -88,7 +85,7 @@ fn long_number(expr: &Expr) -> Option<Expr> {
     };
     let Expr::Value(literal) = unsigned else { return None };
     let Value::Number(digits, _) = &literal.value else { return None };
-    if digits.len() <= DOUBLE_DIGITS {
+    if digits.len() <= DOUBLE_DIGITS.into() {
         return None;
     }
     let text = format!("{sign}{}", digits.replace('_', ""));

@@ -90,6 +90,10 @@ fn arithmetic(left: &mut Expr, op: Operator, right: &mut Expr, schema: &DFSchema
             let divisor = decimals::widened(take(right), divisor);
             return Some(cast(dividend / divisor, quotient));
         }
+        (one, Multiply, other) if decimals::product_is_cramped(one, other) => {
+            decimals::make_inexact(left);
+            decimals::make_inexact(right);
+        }
         (Float64, _, other) if other.is_decimal() => decimals::make_exact(left, op, other),
         (other, _, Float64) => decimals::make_exact(right, op, other),
         _ => {}

@@ -6,15 +6,16 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::types::logical_boolean;
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Documentation, Expr, ExprSchemable,
+    Accumulator, AggregateUDF, AggregateUDFImpl, Coercion, Documentation, Expr, ExprSchemable,
     GroupsAccumulator, Operator, ReversedUDAF, SetMonotonicity, Signature, TypeSignature,
-    Volatility, WindowFunctionDefinition,
+    TypeSignatureClass, Volatility, WindowFunctionDefinition,
 };
 
 use super::integers;
@@ -28,12 +29,12 @@ pub(super) fn sum() -> Arc<AggregateUDF> {
     static SUM: LazyLock<Arc<AggregateUDF>> = LazyLock::new(|| {
         let original = Sum::new();
         let numbers = original.signature().type_signature.clone();
-        let booleans = TypeSignature::Exact(vec![DataType::Boolean]);
+        let boolean = Coercion::new_exact(TypeSignatureClass::Native(logical_boolean()));
         let mut accepted = match numbers {
             TypeSignature::OneOf(choices) => choices,
             other => vec![other],
         };
-        accepted.push(booleans);
+        accepted.push(TypeSignature::Coercible(vec![boolean]));
         let signature = Signature::one_of(accepted, Volatility::Immutable);
         Arc::new(AggregateUDF::new_from_impl(CheckedSum { original, signature }))
     });
