@@ -114,6 +114,20 @@ def test_short_decimals_and_durations_are_summed_with_room(lake):
     lake.expect("SELECT DISTINCT sum(v) OVER (), avg(v) OVER () FROM t", (6 * price, price))
 
 
+def test_a_sum_of_intervals_fails_instead_of_wrapping(lake):
+    lake.table("t", g=[1, 1, 2], n=[1, 2, None])
+    sql = "SELECT g, sum(n * INTERVAL '{} hours') FROM t GROUP BY g"
+    lake.expect(sql.format(2), (1, interval(hours=6)), (2, None))
+    assert "overflow" in lake.error(sql.format(1_000_000)).lower()
+
+
+def test_prepared_statements_follow_the_same_rules(lake):
+    lake.table("t", n=[BIGGEST], till=[FAR])
+    lake.run("PREPARE plus AS SELECT n + $1 FROM t WHERE till > $2")
+    lake.expect("EXECUTE plus(-1, '2020-01-01')", BIGGEST - 1)
+    assert "overflow" in lake.error("EXECUTE plus(1, '2020-01-01')").lower()
+
+
 def test_a_literal_is_exact_beside_a_decimal(lake):
     big = Decimal("12345678901234567.89")
     lake.table("t", id=[1, 2, 3], price=decimals(20, 2, "19.99", "0.07", str(big)))

@@ -18,6 +18,7 @@ mod decimals;
 mod exact;
 mod extremes;
 mod integers;
+mod interval_total;
 mod intervals;
 mod kernel;
 mod literals;

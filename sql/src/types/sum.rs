@@ -1,7 +1,8 @@
 //! A `sum` that fails where DataFusion's would wrap around, and that counts the true among booleans.
 //!
 //! It takes the place of DataFusion's under the same name, and leaves to it what cannot wrap, such as
-//! doubles. `totals` adds the rest. The average of durations is here too, since its sum can wrap.
+//! doubles. `totals` and `interval_total` add the rest. The average of durations is here too, since
+//! its sum can wrap.
 
 use std::sync::{Arc, LazyLock};
 
@@ -19,6 +20,8 @@ use datafusion::logical_expr::{
 };
 
 use super::integers;
+use super::interval_total::IntervalTotal;
+use super::intervals::INTERVAL;
 use super::totals::{GroupTotals, Total, WIDE, list_item};
 
 /// A sum's type has ten digits more than its values. Up to this many, it would take over 10^13 rows
@@ -74,6 +77,10 @@ fn can_wrap(result_type: &DataType) -> bool {
     }
 }
 
+fn adds_intervals(args: &AccumulatorArgs) -> bool {
+    *args.return_type() == INTERVAL && !args.is_distinct
+}
+
 /// The columns of [`Total::state`].
 fn total_fields(args: &StateFieldsArgs, is_mean: bool) -> Vec<FieldRef> {
     let field = |part, kind| Arc::new(Field::new(format_state_name(args.name, part), kind, true));
@@ -123,19 +130,20 @@ impl AggregateUDFImpl for CheckedSum {
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         match can_wrap(args.return_type()) {
             true => Ok(Box::new(Total::new(args.return_type(), false, args.is_distinct))),
+            false if adds_intervals(&args) => Ok(Box::<IntervalTotal>::default()),
             false => self.original.accumulator(args),
         }
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        match can_wrap(args.return_type()) {
+        match can_wrap(args.return_type()) || adds_intervals(&args) {
             true => self.accumulator(args),
             false => self.original.create_sliding_accumulator(args),
         }
     }
 
     fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
-        !args.is_distinct
+        !args.is_distinct && !adds_intervals(&args)
     }
 
     fn create_groups_accumulator(
