@@ -19,7 +19,7 @@ use crate::bind::{Binder, Catalog, Naming, Provider, at_name, is_clash, reword};
 use crate::options::{option, unquote};
 use crate::statement::Syntax;
 use crate::syntax::{is_safe_to_clone, select_all, table_factor};
-use crate::{clauses, external, rewrite};
+use crate::{clauses, external, rewrite, types};
 
 pub enum Planned {
     /// To be executed by the caller.
@@ -125,7 +125,7 @@ async fn plan_ordinary(
         }
         _ => {}
     }
-    Ok(plan)
+    types::prepare_view(plan, state.config_options())
 }
 
 struct Failure {
@@ -150,6 +150,7 @@ fn bind_and_plan(
     binder.naming = naming;
     if let Some(core) = core(&mut statement)? {
         binder.statement(core)?;
+        types::widen_literals(core)?;
     }
     let provider = Provider::new(catalog);
     let options = ParserOptions::from(&catalog.state.config_options().sql_parser)
