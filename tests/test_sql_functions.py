@@ -15,7 +15,7 @@ TIMES = [
     datetime(9999, 6, 30, 10, 0),
     None,
 ]
-UNITS = "century decade year quarter month week day hour minute second millisecond".split()
+UNITS = "century decade year quarter month week day hour minute second millisecond"
 
 
 def agree_on(lake, table, *expressions):
@@ -63,9 +63,9 @@ def facts(lake):
 def test_parts_of_dates_and_timestamps(times):
     parts = """millennium century decade year isoyear quarter month week weekofyear yearweek day
         dayofmonth dayofweek weekday isodow dayofyear hour minute second millisecond microsecond
-        dayname monthname last_day epoch epoch_ms epoch_us""".split()
+        dayname monthname last_day epoch epoch_ms epoch_us"""
     for column in "td":
-        agree_on(times, "times", *(f"{part}({column})" for part in parts))
+        agree_on(times, "times", *(f"{part}({column})" for part in parts.split()))
     times.agrees("SELECT year(d), count(*) FROM times WHERE year(d) >= 2021 GROUP BY year(d)")
     times.expect(
         "SELECT year('2024-03-01'), month(NULL), day_of_week('2024-03-10')", (2024, None, 7)
@@ -74,8 +74,9 @@ def test_parts_of_dates_and_timestamps(times):
 
 def test_parts_of_intervals_and_times_of_day(lake):
     lake.agrees(
-        """SELECT year(INTERVAL '30 months'), month(INTERVAL '30 months'), hour(INTERVAL '30 hours'),
-        minute(TIME '11:12:13'), epoch(INTERVAL '13 months 1 day'), epoch_ms(INTERVAL '2 days'),
+        """SELECT year(INTERVAL '30 months'), month(INTERVAL '30 months'),
+        hour(INTERVAL '30 hours'), minute(TIME '11:12:13'),
+        epoch(INTERVAL '13 months 1 day'), epoch_ms(INTERVAL '2 days'),
         hour(TIMESTAMP '2024-01-03 05:00:00' - TIMESTAMP '2024-01-01 00:00:00')"""
     )
 
@@ -92,7 +93,7 @@ def test_a_zone_decides_the_clock_and_the_length_of_a_day(lake):
 
 def test_differences_count_boundaries_or_whole_units(times):
     for function in ["date_diff", "date_sub"]:
-        agree_on(times, "times", *(f"{function}('{unit}', t, u)" for unit in UNITS))
+        agree_on(times, "times", *(f"{function}('{unit}', t, u)" for unit in UNITS.split()))
     agree_on(times, "times", "datediff('days', d, u)", "date_sub('month', d, DATE '2024-02-29')")
     times.expect("SELECT datediff(DATE '2024-03-01', '2024-02-01')", 29)
 
@@ -266,6 +267,8 @@ def test_ordered_aggregates(facts):
         "list(x ORDER BY id DESC)",
         "listagg(s, '|' ORDER BY id)",
         "listagg(d ORDER BY d)",
+        "string_agg(s, '|' ORDER BY id DESC)",
+        "any_value(s ORDER BY id DESC)",
         "string_agg(DISTINCT s, '|' ORDER BY s)",
         "count(DISTINCT (x, s))",
         "count_if(DISTINCT x > 1)",
@@ -278,6 +281,16 @@ def test_ordered_aggregates(facts):
         "SELECT mode(d), arg_max(id, k + random() / 2) FROM facts WHERE x <> 4 AND id < 14"
     )
     facts.expect("SELECT mode(g), quantile_disc(id, 0.05), arbitrary(id * 0) FROM facts", (0, 2, 0))
+
+
+@pytest.mark.parametrize(
+    "frame", ["CURRENT ROW AND UNBOUNDED FOLLOWING", "2 PRECEDING AND 1 FOLLOWING"]
+)
+def test_joined_text_keeps_the_order_of_its_window(facts, frame):
+    windows = [f"OVER (ORDER BY id {order} ROWS BETWEEN {frame})" for order in ["ASC", "DESC"]]
+    agree_on(
+        facts, "facts", *(f"{f}(x) {w}" for f in ["listagg", "any_value", "list"] for w in windows)
+    )
 
 
 def test_approximate_aggregates(facts):

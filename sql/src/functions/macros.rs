@@ -11,8 +11,8 @@ use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{DFSchema, Result, internal_datafusion_err, internal_err, plan_err};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawScalarExpr};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    cast, lit, when,
+    Case, ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, cast, lit,
 };
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
@@ -66,15 +66,7 @@ impl Macros {
         }
         let type_of = |expr: &Expr| expr.get_type(schema).unwrap_or(DataType::Null);
         let expanded = match (name, args) {
-            ("if" | "iff" | "iif", [condition, then]) => {
-                when(condition.clone(), then.clone()).end()?
-            }
-            ("if" | "iff" | "iif", [condition, then, otherwise]) => {
-                when(condition.clone(), then.clone()).otherwise(otherwise.clone())?
-            }
-            ("if" | "iff" | "iif", _) => {
-                return plan_err!("{name} takes (condition, value[, value])");
-            }
+            ("if" | "iff" | "iif", _) => case(name, args)?,
             ("date", [value]) => cast(value.clone(), DataType::Date32),
             ("date", _) => return plan_err!("date takes one argument"),
             ("date_format", [time, pattern]) => self.date_format(time, pattern, &type_of(time))?,
@@ -118,6 +110,16 @@ impl Macros {
         let formatted = self.call("to_char", vec![time.clone(), translated])?;
         Ok(formatted.alias(format!("date_format({time},{pattern})")))
     }
+}
+
+/// Made without DataFusion's builder, which refuses branches of different types.
+fn case(name: &str, args: &[Expr]) -> Result<Expr> {
+    let ([condition, then] | [condition, then, _]) = args else {
+        return plan_err!("{name} takes (condition, value[, value])");
+    };
+    let branch = (Box::new(condition.clone()), Box::new(then.clone()));
+    let otherwise = args.get(2).cloned().map(Box::new);
+    Ok(Expr::Case(Case::new(None, vec![branch], otherwise)))
 }
 
 fn text_of(expr: &Expr) -> Option<&str> {

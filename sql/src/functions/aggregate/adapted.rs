@@ -1,16 +1,17 @@
 //! One of DataFusion's aggregates, with further names and with sliding window frames.
 //!
-//! Everything else is passed on, so its results and its speed stay as they are.
+//! The work is passed on, so its results stay as they are. It must not rely on sorted input.
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::utils::take_function_args;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, DistinctHandling, Documentation,
-    GroupsAccumulator, ReversedUDAF, Signature,
+    GroupsAccumulator, Signature, Volatility,
 };
 
 use super::replay::Replay;
@@ -21,6 +22,8 @@ pub(super) struct Adapted {
     name: String,
     aliases: Vec<String>,
     takes_within_group: bool,
+    signature: Signature,
+    reads_floats_as_text: bool,
 }
 
 impl Adapted {
@@ -29,13 +32,21 @@ impl Adapted {
             name: inner.name().to_owned(),
             aliases: aliases.iter().map(|alias| (*alias).to_owned()).collect(),
             takes_within_group: inner.supports_within_group_clause(),
+            signature: inner.signature().clone(),
+            reads_floats_as_text: false,
             inner,
         }
     }
 
     /// Under another name, which may be followed by WITHIN GROUP.
     pub fn ordered_set(name: &str, inner: Arc<AggregateUDF>) -> Self {
-        Self { inner, name: name.to_owned(), aliases: Vec::new(), takes_within_group: true }
+        Self { name: name.to_owned(), takes_within_group: true, ..Self::new(inner, &[]) }
+    }
+
+    /// For an aggregate of one argument that takes any type but floats.
+    pub fn with_floats_as_text(self) -> Self {
+        let signature = Signature::user_defined(Volatility::Immutable);
+        Self { signature, reads_floats_as_text: true, ..self }
     }
 }
 
@@ -57,11 +68,15 @@ impl AggregateUDFImpl for Adapted {
     }
 
     fn signature(&self) -> &Signature {
-        self.inner.signature()
+        &self.signature
     }
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        self.inner.coerce_types(types)
+        if !self.reads_floats_as_text {
+            return self.inner.coerce_types(types);
+        }
+        let [value] = take_function_args(&self.name, types)?;
+        Ok(vec![if value.is_floating() { DataType::Utf8View } else { value.clone() }])
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
@@ -99,12 +114,22 @@ impl AggregateUDFImpl for Adapted {
         self.inner.create_groups_accumulator(args)
     }
 
+    /// `string_agg` demands sorted input, although it sorts by itself. That would rule out two calls
+    /// with different orders in one query.
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
-        self.inner.order_sensitivity()
+        match self.inner.order_sensitivity() {
+            AggregateOrderSensitivity::HardRequirement => {
+                AggregateOrderSensitivity::SoftRequirement
+            }
+            other => other,
+        }
     }
 
-    fn reverse_expr(&self) -> ReversedUDAF {
-        self.inner.reverse_udf()
+    fn with_beneficial_ordering(
+        self: Arc<Self>,
+        _: bool,
+    ) -> Result<Option<Arc<dyn AggregateUDFImpl>>> {
+        Ok(Some(self))
     }
 
     fn default_value(&self, data_type: &DataType) -> Result<ScalarValue> {

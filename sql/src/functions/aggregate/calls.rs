@@ -1,13 +1,15 @@
 //! Brings calls of aggregates into the shape that their functions take, while the SQL is planned.
 //!
 //! `listagg` becomes `string_agg`, whose separator is a comma unless one is given. A quantile with a
-//! list of fractions becomes a list of quantiles.
+//! list of fractions becomes a list of quantiles. `any_value` with an ORDER BY becomes `first_value`.
 
 use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::functions_nested::expr_fn::make_array;
-use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction, WindowFunctionParams};
+use datafusion::logical_expr::expr::{
+    AggregateFunction, NullTreatment, WindowFunction, WindowFunctionParams,
+};
 use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawAggregateExpr, RawWindowExpr,
 };
@@ -19,6 +21,19 @@ const QUANTILES: [&str; 5] =
 #[derive(Debug)]
 pub(crate) struct AggregateCalls {
     pub(super) string_agg: Arc<AggregateUDF>,
+    pub(super) first_value: Arc<AggregateUDF>,
+}
+
+impl AggregateCalls {
+    /// The column keeps the name that it has as `any_value`.
+    fn first_not_null(&self, call: RawAggregateExpr) -> Expr {
+        let RawAggregateExpr { func, args, distinct, filter, order_by, .. } = call;
+        let mut call = AggregateFunction::new_udf(func, args, distinct, filter, order_by, None);
+        let name = Expr::AggregateFunction(call.clone()).schema_name().to_string();
+        call.func = Arc::clone(&self.first_value);
+        call.params.null_treatment = Some(NullTreatment::IgnoreNulls);
+        Expr::AggregateFunction(call).alias(name)
+    }
 }
 
 impl ExprPlanner for AggregateCalls {
@@ -31,6 +46,9 @@ impl ExprPlanner for AggregateCalls {
                 call.args.remove(0);
             }
             call.func = Arc::clone(&self.string_agg);
+        }
+        if call.func.name() == "any_value" && !call.order_by.is_empty() {
+            return Ok(PlannerResult::Planned(self.first_not_null(call)));
         }
         add_default_separator(call.func.name(), &mut call.args);
         let quantiles = list_of_quantiles(call.func.name(), &call.args, &|args| {

@@ -32,7 +32,9 @@ pub(super) fn install(functions: &mut Vec<Arc<AggregateUDF>>) -> AggregateCalls 
     let string_agg = Arc::new(Adapted::new(find("string_agg"), &["group_concat"]).into());
     let added: [AggregateUDF; _] = [
         Adapted::new(find("any_value"), &["arbitrary"]).into(),
-        Adapted::new(find("approx_distinct"), &["approx_count_distinct"]).into(),
+        Adapted::new(find("approx_distinct"), &["approx_count_distinct"])
+            .with_floats_as_text()
+            .into(),
         Adapted::new(
             find("approx_percentile_cont"),
             &["approx_percentile", "approx_quantile", "percentile_approx"],
@@ -55,7 +57,7 @@ pub(super) fn install(functions: &mut Vec<Arc<AggregateUDF>>) -> AggregateCalls 
     for name in ["arg_min", "argmin", "min_by"] {
         functions.push(Arc::new(ArgExtreme::least(name, find("first_value")).into()));
     }
-    AggregateCalls { string_agg }
+    AggregateCalls { string_agg, first_value: find("first_value") }
 }
 
 fn without_dictionary(data_type: &DataType) -> DataType {

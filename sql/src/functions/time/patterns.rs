@@ -11,8 +11,8 @@ type Codes = &'static [(&'static str, &'static str)];
 #[rustfmt::skip]
 const POSTGRES: Codes = &[
     ("YYYY", "%Y"), ("IYYY", "%G"), ("YY", "%y"), ("Q", "%q"), ("IW", "%V"), ("ID", "%u"),
-    ("FMMonth", "%B"), ("Mon", "%b"), ("FMMM", "%-m"), ("MM", "%m"),
-    ("FMDay", "%A"), ("Dy", "%a"), ("DDD", "%j"), ("FMDD", "%-d"), ("DD", "%d"),
+    ("FMMonth", "%B"), ("Month", "%B"), ("Mon", "%b"), ("FMMM", "%-m"), ("MM", "%m"),
+    ("FMDay", "%A"), ("Day", "%A"), ("Dy", "%a"), ("DDD", "%j"), ("FMDD", "%-d"), ("DD", "%d"),
     ("HH24", "%H"), ("HH12", "%I"), ("HH", "%I"), ("MI", "%M"), ("SS", "%S"),
     ("MS", "%3f"), ("US", "%6f"), ("AM", "%p"), ("PM", "%p"),
     ("yyyy", "%Y"), ("yy", "%y"), ("mm", "%m"), ("ddd", "%j"), ("dd", "%d"),
