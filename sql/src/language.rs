@@ -6,10 +6,10 @@
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionConfig;
 
-use crate::{functions, types};
+use crate::{functions, types, uuid};
 
 /// Gives a node's state its functions, and `config` with the settings that binding relies on.
 pub fn with_language(builder: SessionStateBuilder, config: SessionConfig) -> SessionStateBuilder {
     let builder = builder.with_config(config.with_information_schema(true)).with_default_features();
-    functions::install(types::install(builder))
+    uuid::install(functions::install(types::install(builder)))
 }

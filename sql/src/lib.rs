@@ -17,6 +17,7 @@ mod plan;
 mod rewrite;
 mod statement;
 mod types;
+mod uuid;
 mod walk;
 
 pub use language::with_language;

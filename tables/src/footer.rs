@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 use datafusion::common::parquet_config::DFTimeUnit;
+use datafusion::common::stats::Precision;
 use datafusion::common::{DataFusionError, Result, Statistics, plan_err};
 use datafusion::datasource::file_format::parquet::Int96Coercer;
 use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
@@ -21,7 +22,10 @@ use object_store::ObjectMeta;
 use twox_hash::XxHash3_64;
 
 use crate::file::{Copies, OpenFile, Store};
+use crate::intervals;
 use crate::kinds::text_format;
+use crate::nested::map_leaves;
+use crate::repair::repaired;
 
 /// Enough to get most footers in one request.
 pub(crate) const FOOTER_HINT_BYTES: usize = 64 << 10;
@@ -36,6 +40,17 @@ pub(crate) struct Footer {
     /// One column for each of `fields`.
     pub statistics: Statistics,
     pub facts: Arc<FooterFacts>,
+}
+
+impl Footer {
+    /// Whether the column at this place is known to hold nothing but NULL, or no rows at all.
+    pub fn has_no_values(&self, column: usize) -> bool {
+        let rows = self.statistics.num_rows;
+        // A footer counts the NULLs of leaves, not those of a list or a struct.
+        let is_leaf = !self.fields[column].data_type().is_nested();
+        let nulls = self.statistics.column_statistics[column].null_count;
+        rows == Precision::Exact(0) || (is_leaf && nulls == rows)
+    }
 }
 
 /// What goes with a file through DataFusion's plans, as an extension of its `PartitionedFile`.
@@ -84,7 +99,7 @@ pub(crate) async fn read(
     }
 }
 
-/// Fetches and decodes a footer, and returns it with the checksum of its bytes.
+/// Fetches, decodes and repairs a footer, and returns it with the checksum of its bytes.
 pub(crate) async fn fetch(file: &OpenFile, hint_bytes: usize) -> Result<(ParquetMetaData, u64)> {
     let size = file.size();
     let last = |bytes: usize| file.read_one(size.saturating_sub(bytes as u64)..size);
@@ -102,15 +117,13 @@ pub(crate) async fn fetch(file: &OpenFile, hint_bytes: usize) -> Result<(Parquet
     }
     let start = end.len().checked_sub(footer_bytes).ok_or_else(too_short)?;
     let encoded = &end[start..end.len() - FOOTER_SIZE];
-    Ok((ParquetMetaDataReader::decode_metadata(encoded)?, XxHash3_64::oneshot(encoded)))
+    let metadata = repaired(ParquetMetaDataReader::decode_metadata(encoded)?)?;
+    Ok((metadata, XxHash3_64::oneshot(encoded)))
 }
 
 async fn decode(file: &OpenFile, binary_as_string: bool) -> Result<Footer> {
     let (metadata, checksum) = fetch(file, FOOTER_HINT_BYTES).await?;
     let file = metadata.file_metadata();
-    if metadata.row_groups().iter().any(|g| g.num_rows() < 0) {
-        return plan_err!("a row group has a negative number of rows");
-    }
     let stored = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())?;
     let coerced = Int96Coercer::new(file.schema_descr(), &stored, &INT96_UNIT.into()).coerce();
     let stored = coerced.unwrap_or(stored);
@@ -118,7 +131,10 @@ async fn decode(file: &OpenFile, binary_as_string: bool) -> Result<Footer> {
     // DataFusion reports an exact minimum of NULL.
     let statistics =
         DFParquetMetadata::statistics_from_parquet_metadata(&metadata, &Arc::new(stored.clone()))?;
-    let fields = table_fields(&stored, binary_as_string);
+    let mut fields = table_fields(&stored, binary_as_string);
+    if intervals::need_decoding(file) {
+        fields = fields.iter().map(|field| map_leaves(field, &intervals::decoded_type)).collect();
+    }
     let first_columns = metadata.row_groups().iter().filter_map(|group| group.columns().first());
     let starts = first_columns.map(|column| {
         column.dictionary_page_offset().unwrap_or(column.data_page_offset()).max(0) as u64

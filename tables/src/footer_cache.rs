@@ -2,7 +2,8 @@
 //!
 //! DataFusion's own cache goes by the path, the size and the time of modification. That takes a
 //! file for the one that it replaced under `cp -p`, or for its namesake in another bucket. Here the
-//! key is the store, the path, and all that the node knows of the file.
+//! key is the store, the path, and all that the node knows of the file. A scan that doubts some float
+//! columns gets a footer of its own, which is kept under those doubts.
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use datafusion::execution::cache::{Cache, CacheKey, CacheValue};
 use datafusion::parquet::file::metadata::ParquetMetaData;
 
 use crate::file::OpenFile;
+use crate::floats::Doubts;
 
 const LIMIT_BYTES: usize = 50 << 20;
 
@@ -25,6 +27,7 @@ struct Key {
     modified_nanos: Option<i64>,
     /// An object's ETag, or a disk file's stamp.
     tag: Option<String>,
+    doubts: Arc<Doubts>,
 }
 
 #[derive(Clone, Debug)]
@@ -48,22 +51,23 @@ impl std::fmt::Debug for FooterCache {
 }
 
 impl FooterCache {
-    pub(crate) fn get(&self, file: &OpenFile) -> Option<CachedFooter> {
-        self.0.get(&Key::of(file))
+    pub(crate) fn get(&self, file: &OpenFile, doubts: &Arc<Doubts>) -> Option<CachedFooter> {
+        self.0.get(&Key::of(file, doubts))
     }
 
-    pub(crate) fn put(&self, file: &OpenFile, footer: CachedFooter) {
-        self.0.put(&Key::of(file), footer);
+    pub(crate) fn put(&self, file: &OpenFile, doubts: &Arc<Doubts>, footer: CachedFooter) {
+        self.0.put(&Key::of(file, doubts), footer);
     }
 }
 
 impl Key {
-    fn of(file: &OpenFile) -> Self {
+    fn of(file: &OpenFile, doubts: &Arc<Doubts>) -> Self {
         Self {
             full_name: file.name().to_owned(),
             size: file.size(),
             modified_nanos: file.meta().last_modified.timestamp_nanos_opt(),
             tag: file.meta().e_tag.clone(),
+            doubts: Arc::clone(doubts),
         }
     }
 }

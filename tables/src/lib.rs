@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! location -> listing -> footer -> snapshot (unite, hive) -> table     planning, on the coordinator
-//! split -> reader (footer_cache) -> file                               scanning, on any node
+//! split -> reader (footer_cache, floats) -> file -> conform            scanning, on any node
 //! copy::target (on the coordinator) and copy::write (on the workers)   writing
 //! ```
 //!
@@ -14,18 +14,23 @@
 
 mod access;
 mod aws;
+mod conform;
 pub mod copy;
 mod discover;
 mod file;
+mod floats;
 mod footer;
 mod footer_cache;
 mod hive;
+mod intervals;
 mod kinds;
 mod listing;
 mod lists;
 mod location;
 pub mod names;
+mod nested;
 mod reader;
+mod repair;
 mod snapshot;
 mod split;
 mod statistics;

@@ -27,12 +27,14 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use object_store::ObjectMeta;
 
+use crate::conform::ConformToTable;
 use crate::file::{Copies, OpenFile, Store, changed};
+use crate::floats::Doubts;
 use crate::footer::{self, FOOTER_HINT_BYTES, FooterFacts};
 use crate::footer_cache::{CachedFooter, FooterCache};
-use crate::lists::MatchLists;
+use crate::intervals;
 
-/// Gives a scan what no serialised plan carries: this reader, and the matching of lists.
+/// Gives a scan what no serialised plan carries: this reader, and the conforming of columns.
 pub fn ready_to_read(
     mut scan: FileScanConfig,
     context: &TaskContext,
@@ -41,11 +43,17 @@ pub fn ready_to_read(
     let source = scan.file_source.downcast_ref::<ParquetSource>();
     let source = source.ok_or_else(|| internal_datafusion_err!("a scan is not of Parquet"))?;
     let store = Store::at(&context.runtime_env(), &scan.object_store_url)?;
-    let mut readers = Readers::new(store, context.session_config(), Copies::OlderThan(query_began));
+    let config = context.session_config();
+    let is_only_filter = config.options().execution.parquet.pushdown_filters;
+    let doubts = match source.filter() {
+        Some(filter) => Doubts::of_filter(&filter, scan.file_schema(), is_only_filter),
+        None => Doubts::default(),
+    };
+    let mut readers = Readers::new(store, config, Copies::OlderThan(query_began), doubts);
     readers.may_prune_pages =
         source.filter().is_some() && source.table_parquet_options().global.enable_page_index;
     scan.file_source = Arc::new(source.clone().with_parquet_file_reader_factory(Arc::new(readers)));
-    scan.expr_adapter_factory = Some(Arc::new(MatchLists));
+    scan.expr_adapter_factory = Some(Arc::new(ConformToTable));
     Ok(scan)
 }
 
@@ -55,13 +63,14 @@ pub(crate) struct Readers {
     store: Store,
     cache: Arc<FooterCache>,
     copies: Copies,
+    doubts: Arc<Doubts>,
     may_prune_pages: bool,
 }
 
 impl Readers {
-    pub fn new(store: Store, config: &SessionConfig, copies: Copies) -> Self {
+    pub fn new(store: Store, config: &SessionConfig, copies: Copies, doubts: Doubts) -> Self {
         let cache = config.get_extension().unwrap_or_default();
-        Self { store, cache, copies, may_prune_pages: false }
+        Self { store, cache, copies, doubts: Arc::new(doubts), may_prune_pages: false }
     }
 }
 
@@ -108,13 +117,14 @@ impl SplitReader {
 
     async fn footer(&mut self) -> Result<Arc<ParquetMetaData>> {
         let file = self.file().await?;
-        let mut footer = match self.scan.cache.get(&file) {
+        let doubts = Arc::clone(&self.scan.doubts);
+        let mut footer = match self.scan.cache.get(&file, &doubts) {
             Some(footer) => footer,
             None => {
                 let (metadata, checksum) = footer::fetch(&file, self.footer_hint_bytes).await?;
-                let metadata = Arc::new(metadata);
+                let metadata = Arc::new(doubts.apply(intervals::as_bytes(metadata)?)?);
                 let footer = CachedFooter { metadata, checksum, has_tried_page_index: false };
-                self.scan.cache.put(&file, footer.clone());
+                self.scan.cache.put(&file, &doubts, footer.clone());
                 footer
             }
         };
@@ -130,7 +140,7 @@ impl SplitReader {
                 footer.metadata = Arc::new(reader.finish()?);
             }
             footer.has_tried_page_index = true;
-            self.scan.cache.put(&file, footer.clone());
+            self.scan.cache.put(&file, &doubts, footer.clone());
         }
         Ok(footer.metadata)
     }

@@ -3,7 +3,7 @@
 //! The scan's own schema holds each spelling of a column that some file uses, and then the Hive
 //! keys. A column of the table is one of those, or the first of several that is not NULL.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -108,8 +108,11 @@ impl Snapshot {
 
 fn file_statistics(footer: &Footer, stored: &[FieldRef], keys: &[ScalarValue]) -> Statistics {
     let rows = statistics::rows(&footer.statistics);
+    // A column without values may be of any type. Given as missing, it is never read.
     let names = footer.fields.iter().map(|field| field.name());
-    let own: HashMap<_, _> = names.zip(&footer.statistics.column_statistics).collect();
+    let own = names.zip(&footer.statistics.column_statistics).enumerate();
+    let own = own.filter(|(place, _)| !footer.has_no_values(*place));
+    let own: HashMap<_, _> = own.map(|(_, column)| column).collect();
     let stored = stored.iter().map(|field| match own.get(field.name()) {
         Some(column) => statistics::converted(column, field.data_type(), rows),
         None => statistics::missing(field.data_type(), rows),
@@ -120,14 +123,14 @@ fn file_statistics(footer: &Footer, stored: &[FieldRef], keys: &[ScalarValue]) -
 
 fn unite_columns(location: &Location, files: &[(Entry, Arc<Footer>)]) -> Result<Vec<Column>> {
     let mut seen = HashSet::new();
-    let layouts = files.iter().filter(|(_, footer)| seen.insert(&footer.fields));
-    let layouts: Vec<_> = layouts.collect();
+    let layouts = files.iter().map(|(_, footer)| &footer.fields);
+    let layouts: Vec<_> = layouts.filter(|fields| seen.insert(*fields)).collect();
 
     // Where one file has both `id` and `ID`, the two are different columns in every file.
     let mut distinct = HashSet::new();
-    for (_, footer) in &layouts {
+    for fields in &layouts {
         let mut seen = HashSet::new();
-        let folded = footer.fields.iter().map(|field| fold(field.name()));
+        let folded = fields.iter().map(|field| fold(field.name()));
         distinct.extend(folded.filter(|name| !seen.insert(name.clone())));
     }
     let identity = |field: &FieldRef| match fold(field.name()) {
@@ -137,8 +140,9 @@ fn unite_columns(location: &Location, files: &[(Entry, Arc<Footer>)]) -> Result<
 
     let mut columns: Vec<Column> = Vec::new();
     let mut places = HashMap::new();
-    for (entry, footer) in &layouts {
-        for field in &footer.fields {
+    let mut in_conflict = BTreeSet::new();
+    for fields in &layouts {
+        for field in *fields {
             let place = *places.entry(identity(field)).or_insert(columns.len());
             if place == columns.len() {
                 columns.push(Column {
@@ -149,18 +153,18 @@ fn unite_columns(location: &Location, files: &[(Entry, Arc<Footer>)]) -> Result<
                 });
             }
             let column = &mut columns[place];
-            column.field = unite_fields(&column.field, field).ok_or_else(|| {
-                let others = layouts.iter().flat_map(|(entry, footer)| {
-                    let same = footer.fields.iter().filter(|f| identity(f) == identity(field));
-                    same.map(move |field| (entry, field))
-                });
-                conflict(location, (entry, field), others.collect())
-            })?;
+            match unite_fields(&column.field, field) {
+                Some(united) => column.field = united,
+                None => _ = in_conflict.insert(place),
+            }
             column.layouts += 1;
             if !column.spellings.contains(field.name()) {
                 column.spellings.push(field.name().clone());
             }
         }
+    }
+    for place in in_conflict {
+        columns[place].field = unite_files_with_values(location, files, &columns[place])?;
     }
     for column in &mut columns {
         if column.layouts < layouts.len() || column.spellings.len() > 1 {
@@ -170,11 +174,34 @@ fn unite_columns(location: &Location, files: &[(Entry, Arc<Footer>)]) -> Result<
     Ok(columns)
 }
 
+/// Settles a conflict of types by leaving out the files that have no values in the column.
+///
+/// A writer that sees only NULLs, or no rows, has to guess the type.
+fn unite_files_with_values(
+    location: &Location,
+    files: &[(Entry, Arc<Footer>)],
+    column: &Column,
+) -> Result<FieldRef> {
+    let mut with_values = Vec::new();
+    for (entry, footer) in files {
+        let found = column.spellings.iter().find_map(|name| footer.fields.find(name));
+        if let Some((_, field)) = found.filter(|(place, _)| !footer.has_no_values(*place)) {
+            with_values.push((entry, field));
+        }
+    }
+    let mut united = Arc::clone(with_values.first().map_or(&column.field, |(_, field)| field));
+    for &(entry, field) in &with_values {
+        united = unite_fields(&united, field)
+            .ok_or_else(|| conflict(location, (entry, field), &with_values))?;
+    }
+    Ok(Arc::new(united.as_ref().clone().with_name(column.field.name()).with_nullable(true)))
+}
+
 /// Blames the first of `others` that `this` cannot be united with.
 fn conflict(
     location: &Location,
     this: (&Entry, &FieldRef),
-    others: Vec<(&Entry, &FieldRef)>,
+    others: &[(&Entry, &FieldRef)],
 ) -> DataFusionError {
     let clash = others.iter().find(|o| unite_fields(o.1, this.1).is_none());
     let other = clash.or(others.first()).unwrap_or(&this);

@@ -34,7 +34,9 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use crate::access::Access;
+use crate::conform::conformed;
 use crate::file::{Copies, Store};
+use crate::floats::Doubts;
 use crate::footer::{self, INT96_UNIT};
 use crate::location::Location;
 use crate::reader::Readers;
@@ -224,10 +226,13 @@ impl ParquetTable {
             return Err(changed("has come to allow NULL".to_owned()));
         }
         if now.as_ref() != wanted {
-            if unite(wanted.data_type(), now.data_type()).as_ref() != Some(wanted.data_type()) {
+            let target = Arc::new(wanted.clone());
+            let united = unite(wanted.data_type(), now.data_type());
+            // The cast would lose a struct's field that is now spelled in another letter case.
+            let is_respelled = conformed(now, &target) != *now;
+            if united.as_ref() != Some(wanted.data_type()) || is_respelled {
                 return Err(changed(format!("has become {}", now.data_type())));
             }
-            let target = Arc::new(wanted.clone());
             expr = Arc::new(CastExpr::new_with_target_field(expr, target, None));
         }
         Ok(ProjectionExpr::new(expr, wanted.name()))
@@ -331,7 +336,8 @@ impl TableProvider for ParquetTable {
         let store_url = self.source.location.store_url()?;
         // For a scan that keeps its files in the plan, and so runs here. A task sets up its own.
         let store = Store::at(state.runtime_env(), &store_url)?;
-        let readers = Readers::new(store, state.config(), Copies::Refused);
+        let doubts = Doubts::of_any_filter(&snapshot.stored);
+        let readers = Readers::new(store, state.config(), Copies::Refused, doubts);
         let source = ParquetSource::new(layout)
             .with_table_parquet_options(options)
             .with_parquet_file_reader_factory(Arc::new(readers));

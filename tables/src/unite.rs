@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{
-    DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, Field, FieldRef, Fields,
+    DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, Field, FieldRef, Fields, IntervalUnit,
 };
+
+use crate::names;
 
 /// Unites two fields under the first one's name. `None` is a true conflict.
 pub(crate) fn unite_fields(a: &FieldRef, b: &FieldRef) -> Option<FieldRef> {
@@ -45,6 +47,7 @@ pub(crate) fn unite(a: &DataType, b: &DataType) -> Option<DataType> {
         }
         (Date32 | Date64, Date32 | Date64) => Date64,
         (Duration(x), Duration(y)) => Duration(*x.max(y)),
+        (Interval(_), Interval(_)) => Interval(IntervalUnit::MonthDayNano),
         (Time32(x), Time32(y)) => Time32(*x.max(y)),
         (Time32(x) | Time64(x), Time32(y) | Time64(y)) => Time64(*x.max(y)),
         (List(x) | FixedSizeList(x, _), List(y) | FixedSizeList(y, _)) => List(unite_fields(x, y)?),
@@ -58,12 +61,28 @@ pub(crate) fn unite(a: &DataType, b: &DataType) -> Option<DataType> {
     })
 }
 
+/// What `field`, one of a struct's `own` fields, is among the fields of another struct.
+///
+/// Letter case counts only where one of the two has fields that differ in nothing else.
+pub(crate) fn counterpart<'a>(
+    field: &FieldRef,
+    own: &Fields,
+    others: &'a Fields,
+) -> Option<&'a FieldRef> {
+    if let Some((_, exact)) = others.find(field.name()) {
+        return Some(exact);
+    }
+    let is_alike = |other: &&FieldRef| names::same(other.name(), field.name());
+    let is_unique = |fields: &Fields| fields.iter().filter(is_alike).count() == 1;
+    others.iter().find(is_alike).filter(|_| is_unique(own) && is_unique(others))
+}
+
 fn unite_structs(a: &Fields, b: &Fields) -> Option<Fields> {
-    let in_a = a.iter().map(|field| match b.find(field.name()) {
-        Some((_, other)) => unite_fields(field, other),
+    let in_a = a.iter().map(|field| match counterpart(field, a, b) {
+        Some(other) => unite_fields(field, other),
         None => Some(nullable(field)),
     });
-    let only_in_b = b.iter().filter(|field| a.find(field.name()).is_none());
+    let only_in_b = b.iter().filter(|field| counterpart(field, b, a).is_none());
     in_a.chain(only_in_b.map(|field| Some(nullable(field)))).collect()
 }
 
