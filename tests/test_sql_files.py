@@ -202,6 +202,12 @@ def test_struct_fields_are_united_in_any_letter_case(lake):
     lake.expect("SELECT by_key['k'].userid FROM t", 1, 1, 2, 2)
 
 
+@pytest.mark.usefixtures("either_filter")
+def test_a_struct_field_may_differ_in_both_case_and_type(lake):
+    table(lake, "t", {"s": [{"price": Decimal("1.25")}]}, {"s": [{"Price": 2}, {"Price": 3}]})
+    lake.expect("SELECT s.price FROM t WHERE s.price < 3", Decimal("1.25"), 2)
+
+
 def test_fields_that_one_struct_tells_apart_by_case_stay_apart(lake):
     table(lake, "t", {"s": [{"id": 1, "ID": 2}]}, {"s": [{"ID": 3}]})
     lake.expect("SELECT s['id'], s['ID'] FROM t", (1, 2), (None, 3))
@@ -255,7 +261,7 @@ def test_a_uuid_is_compared_with_text(lake):
     lake.expect(f"SELECT id FROM t WHERE u IS DISTINCT FROM '{FIRST}'", 2, 3)
     lake.expect("SELECT id FROM t WHERE u LIKE '0a0b0c0d-%'", 1)
     lake.expect(f"SELECT u <> '{FIRST}' FROM t", False, True, None)
-    lake.expect(f"SELECT u IS NOT DISTINCT FROM '{FIRST}' FROM t", True, False, False)
+    lake.expect(f"SELECT u IS DISTINCT FROM UUID '{FIRST}' FROM t", False, True, True)
     lake.expect(f"SELECT CASE u WHEN '{FIRST}' THEN id END FROM t", 1, None, None)
     assert "'nonsense' is not a UUID" in lake.error("SELECT id FROM t WHERE u = 'nonsense'")
 

@@ -11,9 +11,10 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_array};
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::{CastExpr, Column, Literal, lit};
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_expr_adapter::{PhysicalExprAdapter, PhysicalExprAdapterFactory};
 
 use crate::intervals;
@@ -90,8 +91,55 @@ impl PhysicalExprAdapter for Adapter {
                 None => Transformed::no(input),
             })
         };
-        self.rest.rewrite(expr)?.transform_up(wrap).data()
+        let wrapped = self.rest.rewrite(expr)?.transform_up(wrap).data()?;
+        let narrow = |expr: Expr| {
+            Ok(self.field_first(&expr)?.map_or_else(|| Transformed::no(expr), Transformed::yes))
+        };
+        wrapped.transform_up(narrow).data()
     }
+}
+
+impl Adapter {
+    /// Turns a field of a conformed struct into the stored struct's field, conformed.
+    ///
+    /// The reader then decodes that field alone. It also drops, without a word, any filter that it
+    /// was given which needs a whole struct.
+    fn field_first(&self, expr: &Expr) -> Result<Option<Expr>> {
+        let access = ScalarFunctionExpr::try_downcast_func::<GetFieldFunc>(expr.as_ref());
+        let Some(access) = access else { return Ok(None) };
+        let Some((source, path)) = access.args().split_first() else { return Ok(None) };
+        let cast = source.downcast_ref::<CastExpr>();
+        let whole = cast.map_or(source, CastExpr::expr).downcast_ref::<Conform>();
+        let Some(whole) = whole else { return Ok(None) };
+
+        let mut stored = whole.input.return_field(&self.file)?;
+        let mut field = Arc::clone(&whole.field);
+        let mut arguments = vec![Arc::clone(&whole.input)];
+        for name in path {
+            let Some(place) = place_of(name, &field) else { return Ok(None) };
+            stored = Arc::clone(&children(stored.data_type())[place]);
+            field = Arc::clone(&children(field.data_type())[place]);
+            arguments.push(lit(stored.name().as_str()));
+        }
+        let function = Arc::new(access.fun().clone());
+        let options = Arc::new(access.config_options().clone());
+        let input =
+            Arc::new(ScalarFunctionExpr::try_new(function, arguments, &self.file, options)?);
+        let wanted = expr.return_field(&self.file)?;
+        let part =
+            Arc::new(Conform { input, field: with_type(&wanted, field.data_type().clone()) });
+        Ok(Some(match cast {
+            Some(_) => Arc::new(CastExpr::new_with_target_field(part, wanted, None)),
+            None => part,
+        }))
+    }
+}
+
+/// Where `parent` has the field that `name` spells, if it is a struct.
+fn place_of(name: &Expr, parent: &FieldRef) -> Option<usize> {
+    let DataType::Struct(fields) = parent.data_type() else { return None };
+    let name = name.downcast_ref::<Literal>()?.value().try_as_str()??;
+    Some(fields.find(name)?.0)
 }
 
 /// Yields `input` as `field`, which [`conformed`] made of its type.

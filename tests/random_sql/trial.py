@@ -41,9 +41,17 @@ class Engines:
     def __init__(self, server, lake):
         self.client = server.connect()
         self.run("SET flightx.min_split_size = 0")
-        self.duckdb = lake.duckdb.cursor()
+        self.lake = lake
+        self.open_duckdb()
+
+    def open_duckdb(self):
+        """With the tables in memory, so that no file's statistics can mislead the oracle."""
+        self.duckdb = duckdb.connect(config={"threads": 1})
+        self.duckdb.execute("SET default_null_order = 'nulls_last_on_asc_first_on_desc'")
         self.duckdb.execute("SET integer_division = true")
-        self.duckdb.execute("SET threads = 1")
+        for name in self.lake.names:
+            files = self.lake.folder / name / "*.parquet"
+            self.duckdb.execute(f"CREATE TABLE {name} AS FROM '{files}'")
 
     def close(self):
         self.client.close()
@@ -56,12 +64,16 @@ class Engines:
         try:
             self.run(f"SET flightx.join_distribution = '{query.join_distribution}'")
             return plain_rows(self.run(query.sql), query.is_ordered)
-        except (flight.FlightError, pa.ArrowException) as error:
+        except (flight.FlightError, pa.ArrowException, OSError) as error:
             return str(error).split(". Detail: ")[0].split(". gRPC client debug")[0]
 
     def ask_duckdb(self, query):
         try:
             return plain_rows(self.duckdb.sql(query.sql).to_arrow_table(), query.is_ordered)
+        except (duckdb.InternalException, duckdb.FatalException) as error:
+            # The database may refuse every query after one of these.
+            self.open_duckdb()
+            return str(error)
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             return str(error)
 
