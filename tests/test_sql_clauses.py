@@ -85,6 +85,8 @@ def test_clauses_that_are_honoured(lake):
     lake.agrees("SELECT g, v FROM t ORDER BY ALL DESC", ordered=True)
     lake.agrees("SELECT id FROM t ORDER BY id OFFSET 1 ROW FETCH FIRST ROW ONLY")
     lake.expect("SELECT g, sum(id) FROM t GROUP BY g WITH ROLLUP", ("a", 3), ("b", 3), (None, 6))
+    lake.expect("SELECT datediff(day, now(), dateadd(week, id, now())) FROM t", 7, 14, 21)
+    lake.expect("SELECT listagg(id::TEXT, '-') WITHIN GROUP (ORDER BY g, id DESC) FROM t", "2-1-3")
     lake.expect("SELECT id FROM t PREWHERE id > 1 WHERE id < 3", 2)
     texts = "SELECT DISTINCT x FROM (VALUES (9007199254740992), (9007199254740993)) v(x)"
     lake.expect(f"SELECT count(*) FROM ({texts} EXCEPT ALL SELECT 9007199254740992::DOUBLE)", 1)
@@ -124,7 +126,7 @@ def test_samples_and_random_orders_are_fair(lake):
         "t TABLESAMPLE BERNOULLI (10)",
         "t TABLESAMPLE (6000 ROWS)",
         "(FROM t ORDER BY random() LIMIT 6000)",
-        "(FROM t QUALIFY row_number() OVER (ORDER BY random()) <= 6000)",
+        "(SELECT * FROM t QUALIFY row_number() OVER (ORDER BY random()) <= 6000)",
     ]:
         # Each of these would be 1000, and 800 is more than six standard deviations away.
         counts = lake.rows(f"SELECT count(*) FROM {rows} GROUP BY id / 10000")

@@ -33,7 +33,7 @@ VALUES = [
     "(SELECT sum(r) FROM (SELECT rank() OVER (ORDER BY v) AS r FROM u WHERE k <> id))",
     "(SELECT count(*) FROM (SELECT k FROM u WHERE v > pay UNION SELECT boss))",
     "(SELECT count(*) FROM (SELECT k FROM u EXCEPT ALL SELECT e.id FROM t e WHERE e.id < t.id))",
-    "(SELECT count(e.id) FROM u LEFT JOIN (FROM t e WHERE e.pay > t.pay) e ON e.id = k)",
+    "(SELECT count(n) FROM u LEFT JOIN (SELECT e.id n FROM t e WHERE e.pay > t.pay) ON n = k)",
     "(SELECT count(*) FROM u WHERE v > (SELECT min(e.pay) FROM t e WHERE e.id IN (k, t.id)))",
     "(SELECT max(x) FROM (VALUES (id), (pay)) two(x))",
     "CASE WHEN id > 1 THEN (SELECT v FROM u WHERE k = id) END",
@@ -110,9 +110,9 @@ def test_rows_that_vary_are_computed_once(lake, sql_server):
     chain = "c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c, s WHERE id = n AND n < 3)"
     lake.expect(f"WITH RECURSIVE s AS {drawn}, {chain} SELECT max(n), ({both}) FROM c", (3, 29_999))
 
-    plan = lake.rows(f"EXPLAIN ANALYZE {best}")[0][0]
+    plan = lake.rows(f"EXPLAIN (TYPE DISTRIBUTED) {best}")[0][0]
     assert (plan.count("TableScan"), plan.count("KeepRows"), plan.count("KeptRows")) == (1, 1, 2)
-    steady = lake.rows(f"EXPLAIN {best.replace('amount', 'id')}")[0][0]
+    steady = lake.rows(f"EXPLAIN (TYPE DISTRIBUTED) {best.replace('amount', 'id')}")[0][0]
     assert (steady.count("TableScan"), steady.count("KeepRows")) == (2, 0)
 
     lake.run("SET flightx.output_buffer_size = '64KiB'")

@@ -14,7 +14,10 @@ use parking_lot::Mutex;
 
 /// By subplan and task.
 #[derive(Debug, Default)]
-pub struct KeptStore(Mutex<HashMap<(usize, usize), Vec<Arc<Part>>>>);
+pub struct KeptStore(Mutex<HashMap<(usize, usize), Parts>>);
+
+/// One from each driver of a task.
+type Parts = Vec<Arc<Part>>;
 
 pub(crate) struct Part {
     pub batches: Vec<RecordBatch>,
@@ -34,7 +37,7 @@ impl KeptStore {
     }
 
     /// `None` if that task did not run here.
-    pub(crate) fn parts(&self, subplan: usize, task: usize) -> Option<Vec<Arc<Part>>> {
+    pub(crate) fn parts(&self, subplan: usize, task: usize) -> Option<Parts> {
         self.0.lock().get(&(subplan, task)).cloned()
     }
 }

@@ -13,17 +13,15 @@
 mod bind;
 mod clauses;
 mod external;
-mod functions;
 mod hidden_names;
 mod language;
+mod literals;
 mod optimize;
 mod options;
 mod plan;
 mod rewrite;
 mod statement;
-mod support_functions;
 mod syntax;
-mod types;
 mod walk;
 
 pub use language::with_language;

@@ -11,8 +11,24 @@ use datafusion::sql::sqlparser::ast::{
 use super::binder::Binder;
 use super::idents::{idents, lower};
 use super::scope::{Relation, Scope};
-use crate::syntax::{bare_query, no_rows};
+use crate::syntax::{bare_query, function_name, no_rows};
 use crate::walk::{Pass, walk};
+
+/// As in `dateadd(day, 1, d)`, where `day` is the unit even if a column has that name.
+const TAKE_A_UNIT: [&str; 6] =
+    ["date_add", "dateadd", "date_diff", "datediff", "timestampadd", "timestampdiff"];
+const UNITS: [&str; 10] = [
+    "year",
+    "quarter",
+    "month",
+    "week",
+    "day",
+    "hour",
+    "minute",
+    "second",
+    "millisecond",
+    "microsecond",
+];
 
 impl Binder<'_> {
     /// Binds every expression and subquery in `syntax` within the current scope.
@@ -107,7 +123,16 @@ impl BindNames<'_, '_> {
             Some(WindowType::WindowSpec(spec)) => spec.window_name.iter_mut().for_each(lower),
             None => {}
         }
+        let takes_unit = TAKE_A_UNIT.contains(&&*function_name(function));
         if let FunctionArguments::List(list) = &mut function.args {
+            if let [FunctionArg::Unnamed(FunctionArgExpr::Expr(first)), _, _] = &mut list.args[..]
+                && let Expr::Identifier(word) = first
+                && takes_unit
+                && UNITS.contains(&word.value.to_lowercase().trim_end_matches('s'))
+                && word.quote_style.is_none()
+            {
+                *first = Expr::value(Value::SingleQuotedString(word.value.to_lowercase()));
+            }
             for arg in &mut list.args {
                 if let FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(name)) = arg {
                     self.binder.wildcard_qualifier(name)?;

@@ -22,7 +22,7 @@ use flightx_tables::names::resolve_name;
 
 use super::catalog::Catalog;
 use super::planners::{Renamer, StructFields};
-use crate::types::{ZonedTypes, check_all};
+use flightx_functions::{ZonedTypes, check_all};
 
 pub(crate) struct Provider<'a> {
     catalog: &'a Catalog<'a>,

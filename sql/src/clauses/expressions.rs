@@ -8,13 +8,13 @@ use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
     CaseWhen, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
-    FunctionArguments, NullTreatment, Spanned, Value,
+    FunctionArguments, Ident, NullTreatment, Spanned, Value,
 };
 
-use crate::support_functions::LIKE_PATTERN;
 use crate::syntax::{
     call, function_name, is_safe_to_clone, names_a_column, number, take_expr, unsupported,
 };
+use flightx_functions::LIKE_PATTERN;
 
 pub(super) fn expression(expr: &mut Expr, state: &SessionState) -> Result<()> {
     match expr {
@@ -26,6 +26,7 @@ pub(super) fn expression(expr: &mut Expr, state: &SessionState) -> Result<()> {
         }
         Expr::Function(function) => {
             check_call(function, state)?;
+            order_inside_brackets(function);
             if let Some(case) = default_by_row(function)? {
                 *expr = case;
             }
@@ -96,6 +97,18 @@ fn check_call(function: &mut Function, state: &SessionState) -> Result<()> {
         return refuse("DISTINCT, ORDER BY or FILTER");
     }
     Ok(())
+}
+
+/// DataFusion takes only one key in a WITHIN GROUP, and any number inside `string_agg`.
+fn order_inside_brackets(function: &mut Function) {
+    if function.within_group.len() > 1
+        && matches!(&*function_name(function), "listagg" | "string_agg")
+        && let FunctionArguments::List(list) = &mut function.args
+    {
+        list.clauses
+            .push(FunctionArgumentClause::OrderBy(std::mem::take(&mut function.within_group)));
+        function.name = Ident::new("string_agg").into();
+    }
 }
 
 /// `lag(x, n, default)` is `default` just where there is no row that far back.

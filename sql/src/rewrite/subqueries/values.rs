@@ -23,7 +23,7 @@ use super::outer::{
     Namer, as_exprs, columns_of, join, null_safe_equalities, references, references_to, subquery_of,
 };
 use crate::rewrite::sharing::SharedRows;
-use crate::support_functions::single_row;
+use flightx_functions::single_row;
 
 pub(super) struct Lookups<'a> {
     /// The outer rows as they were. Each domain is taken from these.

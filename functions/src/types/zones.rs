@@ -28,7 +28,7 @@ fn zone_of_instants(options: &ConfigOptions) -> Arc<str> {
 
 /// Plans the type TIMESTAMPTZ for one session.
 #[derive(Debug)]
-pub(crate) struct ZonedTypes {
+pub struct ZonedTypes {
     zone: Arc<str>,
 }
 

@@ -12,7 +12,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::Result;
 use serde_json::Value;
 
-use crate::functions::scalar::Call;
+use crate::everyday::scalar::Call;
 
 pub(super) fn to_json(call: &Call) -> Result<ArrayRef> {
     let mut column = match call.rows().next() {

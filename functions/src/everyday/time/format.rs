@@ -12,8 +12,8 @@ use chrono::{NaiveDate, NaiveDateTime, TimeDelta, Timelike};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
 use super::TIMESTAMP;
-use crate::functions::scalar::Kind::{Text, Timestamp};
-use crate::functions::scalar::{Call, Function, Memo, Moment};
+use crate::everyday::scalar::Kind::{Text, Timestamp};
+use crate::everyday::scalar::{Call, Function, Memo, Moment};
 
 pub(super) fn functions() -> Vec<Function> {
     vec![

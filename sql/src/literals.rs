@@ -9,8 +9,8 @@ use datafusion::sql::sqlparser::ast::{
     CastKind, DataType, ExactNumberInfo, Expr, Statement, UnaryOperator, Value,
 };
 
-use super::exact::{DOUBLE_DIGITS, Exact};
-use super::timestamps::is_far;
+use flightx_functions::{DOUBLE_DIGITS, Exact, is_far};
+
 use crate::walk::{Pass, walk};
 
 pub(crate) fn widen_literals(statement: &mut Statement) -> Result<()> {

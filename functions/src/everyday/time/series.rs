@@ -14,7 +14,7 @@ use datafusion::datasource::MemTable;
 use datafusion::logical_expr::{Expr, lit};
 
 use super::calendar::{fixed_nanos, shift};
-use crate::functions::scalar::Moment;
+use crate::everyday::scalar::Moment;
 
 /// Bounds the memory of a series that is computed here. It has room for every day up to the year 9999.
 const MAX_ROWS: usize = 4_000_000;

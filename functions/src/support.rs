@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 };
 
 /// `like_pattern(pattern, escape)` is the same pattern with a backslash as its escape.
-pub(crate) const LIKE_PATTERN: &str = "like_pattern";
+pub const LIKE_PATTERN: &str = "like_pattern";
 
 pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let texts = vec![DataType::Utf8; 2];
@@ -61,7 +61,7 @@ fn like_pattern((pattern, escape): (&str, &str)) -> Result<String> {
 }
 
 /// `value`, or an error where the subquery that it came from had more than one row.
-pub(crate) fn single_row(value: Expr, rows: Expr) -> Expr {
+pub fn single_row(value: Expr, rows: Expr) -> Expr {
     SingleRow::udf().call(vec![value, rows])
 }
 

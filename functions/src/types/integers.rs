@@ -54,7 +54,7 @@ fn fold(
 }
 
 /// Checks all the arithmetic in `expr`, whose types must have been coerced.
-pub(crate) fn check_all(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+pub fn check_all(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let check_one = |mut expr| {
         let is_changed = check(&mut expr, schema);
         Ok(Transformed::new_transformed(expr, is_changed))

@@ -10,9 +10,9 @@ use datafusion::common::{Result, exec_err};
 
 use super::TIMESTAMP;
 use super::calendar::{Unit, first_of_month, fixed_nanos, month_number, shift};
-use crate::functions::scalar::Kind::{Integer, Interval, Text, Timestamp};
-use crate::functions::scalar::Returns::Depending;
-use crate::functions::scalar::{Call, Function, Memo, Moment};
+use crate::everyday::scalar::Kind::{Integer, Interval, Text, Timestamp};
+use crate::everyday::scalar::Returns::Depending;
+use crate::everyday::scalar::{Call, Function, Memo, Moment};
 
 pub(super) fn functions() -> Vec<Function> {
     let timestamp = || Depending(|types| timestamp_like(&types[0]));

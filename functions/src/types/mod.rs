@@ -4,7 +4,7 @@
 //!
 //! | when | who | what |
 //! |---|---|---|
-//! | before planning | `literals` | numbers too long for a double, and timestamps too far for nanoseconds |
+//! | before planning | `literals`, in `flightx-sql` | numbers too long for a double, and timestamps too far for nanoseconds |
 //! | while planning | `operators`, `zones` | whatever decides the type of a result |
 //! | before DataFusion coerces types | `rules`, `comparisons` | the type in which values are compared |
 //! | after it | `rules` | checks for overflow, and exact casts of literals |
@@ -21,7 +21,6 @@ mod integers;
 mod interval_total;
 mod intervals;
 mod kernel;
-mod literals;
 mod operators;
 mod rules;
 mod sum;
@@ -33,10 +32,11 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
 
-pub(crate) use self::integers::check_all;
-pub(crate) use self::literals::widen_literals;
-pub(crate) use self::rules::prepare_view;
-pub(crate) use self::zones::ZonedTypes;
+pub use self::exact::{DOUBLE_DIGITS, Exact};
+pub use self::integers::check_all;
+pub use self::rules::prepare_view;
+pub use self::timestamps::is_far;
+pub use self::zones::ZonedTypes;
 
 pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     // Of two functions with one name, the later counts.

@@ -45,7 +45,7 @@ impl AnalyzerRule for BeforeCoercion {
 }
 
 /// DataFusion coerces the types of a view when it is created, without running any other rule.
-pub(crate) fn prepare_view(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+pub fn prepare_view(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
     match plan {
         LogicalPlan::Ddl(DdlStatement::CreateView(_)) => BeforeCoercion.analyze(plan, options),
         _ => Ok(plan),

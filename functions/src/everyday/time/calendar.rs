@@ -6,7 +6,7 @@ use arrow::datatypes::IntervalMonthDayNano;
 use chrono::{Datelike, Months, NaiveDate, NaiveDateTime, TimeDelta};
 use datafusion::common::{Result, exec_err};
 
-use crate::functions::scalar::{Moment, out_of_range};
+use crate::everyday::scalar::{Moment, out_of_range};
 
 pub(super) const SECOND_NANOS: i64 = 1_000_000_000;
 pub(super) const MINUTE_NANOS: i64 = 60 * SECOND_NANOS;

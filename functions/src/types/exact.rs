@@ -8,11 +8,11 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
 /// A double keeps every number that has no more digits than this.
-pub(super) const DOUBLE_DIGITS: u8 = 15;
+pub const DOUBLE_DIGITS: u8 = 15;
 
 /// `digits` divided by ten to the power of `scale`. It always fits a DECIMAL.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Exact {
+pub struct Exact {
     digits: i128,
     pub scale: u8,
 }

@@ -9,8 +9,8 @@ use datafusion::common::{Result, exec_err};
 
 use super::TIMESTAMP;
 use super::calendar::{DAY_NANOS, SECOND_NANOS, fixed_nanos};
-use crate::functions::scalar::Kind::{Integer, Interval, Number, Timestamp};
-use crate::functions::scalar::{Call, Function, Moment, Row, out_of_range};
+use crate::everyday::scalar::Kind::{Integer, Interval, Number, Timestamp};
+use crate::everyday::scalar::{Call, Function, Moment, Row, out_of_range};
 
 pub(super) fn functions() -> Vec<Function> {
     vec![

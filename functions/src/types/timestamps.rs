@@ -36,14 +36,14 @@ fn clamp(array: &ArrayRef) -> Result<ArrayRef> {
 }
 
 /// Whether `text` starts with a date that nanoseconds do not reach.
-pub(super) fn is_far(text: &str) -> bool {
+pub fn is_far(text: &str) -> bool {
     let text = text.trim_start();
     let has_year = matches!(text.as_bytes(), [b'0'..=b'9', _, _, _, b'-', ..]);
     has_year && !("1677-09-22".."2262-04-12").contains(&text)
 }
 
 /// Whether `expr` is such a date's literal, within any casts.
-pub(super) fn is_far_literal(mut expr: &Expr) -> bool {
+pub fn is_far_literal(mut expr: &Expr) -> bool {
     while let Expr::Cast(cast) = expr {
         expr = &cast.expr;
     }

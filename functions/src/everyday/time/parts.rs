@@ -7,8 +7,8 @@ use chrono::{Datelike, NaiveDateTime, Timelike};
 use datafusion::common::Result;
 
 use super::calendar::{HOUR_NANOS, MINUTE_NANOS, SECOND_NANOS, first_of_month, month_number};
-use crate::functions::scalar::Kind::{Interval, Timestamp};
-use crate::functions::scalar::{Call, Function, Moment};
+use crate::everyday::scalar::Kind::{Interval, Timestamp};
+use crate::everyday::scalar::{Call, Function, Moment};
 
 type Names = &'static [&'static str];
 

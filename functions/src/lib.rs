@@ -1,0 +1,21 @@
+//! What flightx's SQL computes: its functions, and its rules for numbers, times and UUIDs.
+//!
+//! `types` and `uuid` change how DataFusion compares and calculates, `everyday` adds the functions that
+//! people bring from other engines, and `support` those that flightx's own rewrites need. All of it is
+//! installed in a node's one registry, and nothing here parses SQL. This crate is the inside of the
+//! `flightx` server, and its items are not a stable API.
+
+mod everyday;
+mod support;
+mod types;
+mod uuid;
+
+use datafusion::execution::SessionStateBuilder;
+
+pub use support::{LIKE_PATTERN, single_row};
+pub use types::{DOUBLE_DIGITS, Exact, ZonedTypes, check_all, is_far, prepare_view};
+
+pub fn install(builder: SessionStateBuilder) -> SessionStateBuilder {
+    // `everyday` builds on the `sum` of `types`, and the rule of `uuid` must come before all others.
+    uuid::install(support::install(everyday::install(types::install(builder))))
+}
