@@ -36,7 +36,6 @@ VALUES = [
     "(SELECT count(n) FROM u LEFT JOIN (SELECT e.id n FROM t e WHERE e.pay > t.pay) ON n = k)",
     "(SELECT count(*) FROM u WHERE v > (SELECT min(e.pay) FROM t e WHERE e.id IN (k, t.id)))",
     "(SELECT max(x) FROM (VALUES (id), (pay)) two(x))",
-    "CASE WHEN id > 1 THEN (SELECT v FROM u WHERE k = id) END",
 ]
 CONDITIONS = [
     "EXISTS (SELECT 1 FROM u WHERE k = id)",

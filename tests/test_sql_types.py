@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 NAN = float("nan")
+INF = float("inf")
 BIGGEST = 2**63 - 1
 FAR = datetime(9999, 12, 31)
 
@@ -299,3 +300,107 @@ def test_a_runtime_filter_shows_no_partial_sum_to_what_can_fail(lake):
     harmless = sql.replace(total, "CAST(sum(v) AS DOUBLE)")
     lake.run("SET flightx.join_distribution = 'automatic'")
     assert "RuntimeFilter" in str(lake.rows(f"EXPLAIN {harmless}"))
+
+
+def test_a_sliding_frame_forgets_the_rows_that_left(lake):
+    v = [1.0, NAN, 2.0, 3.0, INF, 4.0, 5.0, 1e300, 6.0, 7.0, None, None, 8.0]
+    lake.table("t", id=list(range(len(v))), v=v)
+    frame = "OVER (ORDER BY id ROWS 1 PRECEDING)"
+    for call in [
+        "sum(v)",
+        "avg(v)",
+        "sum(DISTINCT v)",
+        "sum(v) FILTER (WHERE id <> 3)",
+        "bool_and(v > 2)",
+        "bool_or(v < 3)",
+        "bit_and(id)",
+        "bit_or(id)",
+        "bit_xor(id)",
+    ]:
+        rows = f"SELECT id, CAST({call} {frame} AS DOUBLE) AS x FROM t"
+        lake.agrees(f"SELECT id, CASE WHEN isnan(x) THEN -1 ELSE x END FROM ({rows})")
+    for call, value in [("var_pop(v)", 0.25), ("covar_pop(v, id)", 0.25), ("regr_slope(v, id)", 1)]:
+        rows = f"SELECT id, {call} {frame} AS x FROM t"
+        lake.expect(f"SELECT x FROM ({rows}) WHERE id IN (3, 6, 9)", value, value, value)
+    lake.run(f"SELECT approx_median(v) {frame} FROM t WHERE v < 9")
+
+
+@pytest.fixture
+def odd_floats(lake):
+    v = [0.0, -0.0, 0.0, NAN, -NAN, NAN, INF, -INF, 5.0, None]
+    lake.table("t", id=list(range(len(v))), v=v, f=pa.array(v, pa.float32()))
+    lake.duckdb.sql("SET disabled_optimizers = 'filter_pushdown,statistics_propagation'")
+    return lake
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT id FROM t ORDER BY v, id",
+        "SELECT id FROM t ORDER BY -f DESC, id LIMIT 6",
+        "SELECT rank() OVER (ORDER BY v), count(*) OVER (PARTITION BY f) FROM t ORDER BY id",
+        "SELECT count(*) OVER (ORDER BY v RANGE 1 PRECEDING) FROM t ORDER BY id",
+        "SELECT v > 1, v <= 1, 1 < f, -v > 1, v = -v, v > NULL, v < f FROM t ORDER BY id",
+        "SELECT v = 'NaN'::DOUBLE, v BETWEEN 1 AND 9, v IN (5, -f) FROM t ORDER BY id",
+        "SELECT id FROM t WHERE v > 1 ORDER BY id",
+        "SELECT id FROM t WHERE v < 1 ORDER BY id",
+        "SELECT id FROM t WHERE v IN (SELECT -v FROM t) ORDER BY id",
+        "SELECT count(*) FROM t a JOIN t b ON a.v = b.v",
+        "SELECT count(*) FROM t a JOIN t b USING (v)",
+        "SELECT count(*) FROM t GROUP BY v HAVING v > 1 ORDER BY v",
+        "SELECT count(*), grouping(v) FROM t GROUP BY ROLLUP (v) ORDER BY 2, v",
+        "SELECT count(*) FROM (SELECT DISTINCT v FROM t)",
+        "SELECT count(*) FROM (SELECT v FROM t UNION SELECT -v FROM t)",
+        "SELECT DISTINCT ON (v) id FROM t WHERE id > 1 ORDER BY v, id",
+        "SELECT count(DISTINCT v), min(v), isnan(max(-v)) FROM t",
+        "SELECT min(v), isnan(max(v)) FROM t WHERE id IN (4, 8) GROUP BY id % 2",
+        "SELECT isnan(greatest(v, 1)), nullif(v, -v) IS NULL FROM t ORDER BY id",
+        "SELECT array_agg(id ORDER BY v, id) FROM t",
+    ],
+)
+def test_zeros_tie_and_all_nans_are_one_value(odd_floats, sql):
+    odd_floats.agrees(sql, ordered=True)
+
+
+def test_a_difference_of_dates_compares_with_a_number(lake):
+    lake.table("t", id=[1, 2], a=[date(2024, 1, 9), date(2024, 1, 2)], b=[date(2024, 1, 1)] * 2)
+    lake.expect("SELECT id FROM t WHERE a - b > 3", 1)
+
+
+def test_decimals_become_doubles_beside_floats(lake):
+    lake.expect("VALUES (0.10000000000000001), (1e300), (NULL)", 0.1, 1e300, None)
+    lake.table("t", id=[1, 2, 3], price=decimals(10, 2, "1.50", None, None), v=[1.0, NAN, 1e300])
+    for value in ["coalesce(price, v)", "CASE WHEN id = 1 THEN price ELSE v END"]:
+        lake.expect(f"SELECT nanvl({value}, 0) FROM t", 1.5, 0, 1e300)
+        assert columns(lake, f"SELECT {value} AS x FROM t") == [("x", "double")]
+    both = "SELECT price FROM t UNION ALL SELECT v FROM t"
+    lake.expect(f"SELECT nanvl(price, 0) FROM ({both})", 1.5, None, None, 1, 0, 1e300)
+    for sql in ["SELECT coalesce(price, 1.5) FROM t", "SELECT price FROM t UNION SELECT 1.5"]:
+        assert columns(lake, sql)[0][1].startswith("decimal")
+
+
+def test_intervals_of_one_length_are_one_group(lake):
+    lake.table("t", id=[1, 2, 3])
+    span = "CASE id WHEN 1 THEN INTERVAL '1 day' WHEN 2 THEN INTERVAL '24 hours'"
+    spans = f"(SELECT {span} ELSE INTERVAL '1 month' END AS s FROM t) u"
+    day, month = interval(hours=24), interval(months=1)
+    lake.expect(f"SELECT s, count(*) FROM {spans} GROUP BY s", (day, 2), (month, 1))
+    lake.expect(f"SELECT DISTINCT s FROM {spans}", (day,), (month,))
+    lake.expect(f"SELECT count(*) OVER (PARTITION BY s) FROM {spans}", 2, 2, 1)
+    total = "sum(DISTINCT s) = INTERVAL '31 days'"
+    lake.expect(f"SELECT count(DISTINCT s), {total} FROM {spans}", (2, True))
+
+
+def test_rare_sums_fail_instead_of_wrapping(lake):
+    lake.table("t", id=list(range(12)), d=pa.array([Decimal(9 * 10**75)] * 12, pa.decimal256(76)))
+    months = "INTERVAL '1 month' * (2000000000 + id)"
+    for sql in [
+        "SELECT sum(d) FROM t",
+        "SELECT sum(d) FROM t GROUP BY id % 6",
+        f"SELECT sum(DISTINCT {months}), count(id) FROM t",
+    ]:
+        assert "overflow" in lake.error(sql).lower(), sql
+    lake.expect("SELECT sum(DISTINCT d), count(id) FROM t", (9 * 10**75, 12))
+    lake.expect("SELECT sum(CAST(id AS DECIMAL(50, 2))) FROM t GROUP BY id % 2", 30, 36)
+    frame = "OVER (ORDER BY id ROWS 1 PRECEDING)"
+    lake.expect(f"SELECT sum(CAST(id AS DECIMAL(50, 2))) {frame} FROM t WHERE id < 3", 0, 1, 3)

@@ -1,11 +1,13 @@
 //! What flightx's SQL computes: its functions, and its rules for numbers, times and UUIDs.
 //!
 //! `types` and `uuid` change how DataFusion compares and calculates, `everyday` adds the functions that
-//! people bring from other engines, and `support` those that flightx's own rewrites need. All of it is
-//! installed in a node's one registry, and nothing here parses SQL. This crate is the inside of the
-//! `flightx` server, and its items are not a stable API.
+//! people bring from other engines, and `support` those that flightx's own rewrites need. `sliding` runs
+//! aggregates over moving window frames. All of it is installed in a node's one registry, and nothing
+//! here parses SQL. This crate is the inside of the `flightx` server, and its items are not a
+//! stable API.
 
 mod everyday;
+mod sliding;
 mod support;
 mod types;
 mod uuid;

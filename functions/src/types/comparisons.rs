@@ -1,8 +1,8 @@
 //! Finds the values that an expression compares, sorts or chooses among, whatever its syntax.
 //!
-//! `decimals`, `timestamps` and `intervals` then bring them to a form in which DataFusion's coercion
-//! and Arrow's comparison are right. Every method says whether it has changed anything. Values whose
-//! types cannot be told are left for DataFusion to complain about.
+//! `decimals`, `floats`, `timestamps` and `intervals` then bring them to a form in which DataFusion's
+//! coercion and Arrow's comparison are right. Every method says whether it has changed anything. Values
+//! whose types cannot be told are left for DataFusion to complain about.
 
 use std::mem::take;
 use std::sync::Arc;
@@ -16,7 +16,28 @@ use datafusion::logical_expr::{
 };
 
 use super::timestamps::{self, Meeting};
-use super::{decimals, extremes, intervals};
+use super::{decimals, extremes, floats, intervals, mixed};
+
+/// The functions and aggregates whose result depends on the order or equality of their arguments.
+const COMPARING_FUNCTIONS: &[&str] = &[
+    "least",
+    "greatest",
+    "nullif",
+    "min",
+    "max",
+    "median",
+    "mode",
+    "percentile_cont",
+    "percentile_disc",
+    "quantile",
+    "quantile_disc",
+    "arg_min",
+    "arg_max",
+    "argmin",
+    "argmax",
+    "min_by",
+    "max_by",
+];
 
 pub(super) struct Comparisons<'a> {
     pub schema: &'a DFSchema,
@@ -28,7 +49,8 @@ impl Comparisons<'_> {
     pub fn rewrite(&self, expr: &mut Expr) -> Result<bool> {
         Ok(match expr {
             Expr::BinaryExpr(BinaryExpr { left, op, right }) if compares(*op) => {
-                self.align(&mut [left, right])
+                let is_aligned = self.align(&mut [left, right]);
+                floats::order_against_fixed(expr, self.schema)? || is_aligned
             }
             Expr::Between(between) => {
                 self.align(&mut [&mut between.expr, &mut between.low, &mut between.high])
@@ -46,7 +68,14 @@ impl Comparisons<'_> {
                 let is_replaced = self.extreme(&mut call.func, &call.params.args);
                 // With DISTINCT, the keys must be the arguments themselves.
                 let is_sorted = !call.params.distinct && self.sort_keys(&mut call.params.order_by);
-                is_replaced || is_sorted
+                let params = &mut call.params;
+                let is_united = self.arguments(call.func.name(), &mut params.args, params.distinct);
+                if is_united && params.distinct {
+                    for key in &mut params.order_by {
+                        self.one_nan(&mut key.expr);
+                    }
+                }
+                is_replaced || is_sorted || is_united
             }
             Expr::WindowFunction(call) => self.window(call),
             _ => false,
@@ -63,7 +92,7 @@ impl Comparisons<'_> {
     ) -> bool {
         match (left.get_type(left_input.schema()), right.get_type(right_input.schema())) {
             (Ok(left_type), Ok(right_type)) => {
-                self.align_typed(&mut [left, right], &[left_type, right_type])
+                self.align_varying(&mut [left, right], &[left_type, right_type])
             }
             _ => false,
         }
@@ -71,15 +100,56 @@ impl Comparisons<'_> {
 
     /// For values that are compared with each other.
     fn align(&self, values: &mut [&mut Expr]) -> bool {
-        self.types(values).is_some_and(|types| self.align_typed(values, &types))
+        let Some(types) = self.types(values) else { return false };
+        // No NaN equals a fixed number or lies between two, whatever its bits.
+        let is_against_fixed = match &*values {
+            [left, right] => floats::is_fixed(left) || floats::is_fixed(right),
+            _ => values.iter().skip(1).all(|value| floats::is_fixed(value)),
+        };
+        match is_against_fixed {
+            true => self.align_typed(values, &types),
+            false => self.align_varying(values, &types),
+        }
+    }
+
+    /// For compared values of which more than one may be NaN.
+    fn align_varying(&self, values: &mut [&mut Expr], types: &[DataType]) -> bool {
+        let has_floats = floats::align(values, types);
+        self.align_typed(values, types) || has_floats
+    }
+
+    /// For a value that rows are sorted or partitioned by.
+    fn key(&self, key: &mut Expr) -> bool {
+        match key.get_type(self.schema) {
+            Ok(data_type @ DataType::Interval(_)) => intervals::align(&mut [key], &[data_type]),
+            _ => self.float_key(key),
+        }
+    }
+
+    fn float_key(&self, key: &mut Expr) -> bool {
+        key.get_type(self.schema).is_ok_and(|kind| floats::wrap(&floats::SORT_KEY, key, &kind))
+    }
+
+    fn one_nan(&self, value: &mut Expr) -> bool {
+        value.get_type(self.schema).is_ok_and(|kind| floats::wrap(&floats::ONE_NAN, value, &kind))
+    }
+
+    /// For the arguments of a function, which may compare them.
+    fn arguments(&self, function: &str, args: &mut [Expr], is_distinct: bool) -> bool {
+        if !is_distinct && !COMPARING_FUNCTIONS.contains(&function) {
+            return false;
+        }
+        let mut is_changed = false;
+        for arg in args {
+            is_changed |= if function == "count" { self.key(arg) } else { self.one_nan(arg) };
+        }
+        is_changed
     }
 
     pub fn sort_keys(&self, keys: &mut [Sort]) -> bool {
         let mut is_changed = false;
         for key in keys {
-            if let Ok(data_type @ DataType::Interval(_)) = key.expr.get_type(self.schema) {
-                is_changed |= intervals::align(&mut [&mut key.expr], &[data_type]);
-            }
+            is_changed |= self.key(&mut key.expr);
         }
         is_changed
     }
@@ -97,11 +167,11 @@ impl Comparisons<'_> {
 
     /// For values of which one is the result, as in `coalesce(till, DATE '9999-12-31')`.
     fn choice(&self, values: &mut [&mut Expr]) -> bool {
+        let Some(types) = self.types(values) else { return false };
         if !values.iter().any(|value| timestamps::is_far_literal(value)) {
-            return false;
+            return mixed::choice(values, &types);
         }
         let Self { schema, session_zone } = *self;
-        let Some(types) = self.types(values) else { return false };
         Meeting { values, types: &types, schema, session_zone }.coarsen()
     }
 
@@ -112,7 +182,7 @@ impl Comparisons<'_> {
         let column = Expr::from(rows.schema().qualified_field(0));
         let mut aligned = column.clone();
         let types = [value_type, field.data_type().clone()];
-        let is_changed = self.align_typed(&mut [value, &mut aligned], &types);
+        let is_changed = self.align_varying(&mut [value, &mut aligned], &types);
         if aligned != column {
             let projection = Projection::try_new(vec![aligned], rows)?;
             subquery.subquery = Arc::new(LogicalPlan::Projection(projection));
@@ -138,6 +208,7 @@ impl Comparisons<'_> {
             "coalesce" | "nvl" | "nullif" => None,
             _ => return false,
         };
+        let is_united = self.arguments(call.func.name(), &mut call.args, false);
         let mut args: Vec<_> = call.args.iter_mut().collect();
         if let Some(kernel) = by_length
             && self.types(&args).is_some_and(|types| intervals::need_lengths(&types))
@@ -148,11 +219,11 @@ impl Comparisons<'_> {
             call.func = kernel.function();
             return true;
         }
-        self.choice(&mut args)
+        self.choice(&mut args) || is_united
     }
 
     fn window(&self, call: &mut WindowFunction) -> bool {
-        let is_replaced = match &mut call.fun {
+        let mut is_changed = match &mut call.fun {
             WindowFunctionDefinition::AggregateUDF(function) => {
                 self.extreme(function, &call.params.args)
             }
@@ -161,8 +232,14 @@ impl Comparisons<'_> {
         // An offset of RANGE is added to the key, which must then keep its type.
         let frame = &call.params.window_frame;
         let has_offset = frame.units == WindowFrameUnits::Range && !frame.free_range();
-        let is_sorted = !has_offset && self.sort_keys(&mut call.params.order_by);
-        is_replaced || is_sorted
+        let params = &mut call.params;
+        for Sort { expr: key, .. } in &mut params.order_by {
+            is_changed |= if has_offset { self.float_key(key) } else { self.key(key) };
+        }
+        for key in &mut params.partition_by {
+            is_changed |= self.key(key);
+        }
+        self.arguments(call.fun.name(), &mut params.args, params.distinct) || is_changed
     }
 
     /// Replaces `min` and `max` of an interval.

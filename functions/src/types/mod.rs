@@ -6,21 +6,25 @@
 //! |---|---|---|
 //! | before planning | `literals`, in `flightx-sql` | numbers too long for a double, and timestamps too far for nanoseconds |
 //! | while planning | `operators`, `zones` | whatever decides the type of a result |
-//! | before DataFusion coerces types | `rules`, `comparisons` | the type in which values are compared |
-//! | after it | `rules` | checks for overflow, and exact casts of literals |
+//! | before DataFusion coerces types | `rules`, `comparisons`, `mixed` | the type in which values are compared or chosen |
+//! | after it | `rules`, `groups` | checks for overflow, exact casts of literals, and keys of groups |
 //!
-//! `integers`, `decimals`, `timestamps` and `intervals` each know one kind of value. What they put into
-//! a plan is a cast or a named function, so it reaches the workers like any other expression. A cast
-//! does not show in a column's name, and `rules` keeps the names of all that it rewrites.
+//! `integers`, `decimals`, `floats`, `timestamps` and `intervals` each know one kind of value. What they
+//! put into a plan is a cast or a named function, so it reaches the workers like any other
+//! expression. A cast does not show in a column's name, and `rules` keeps the names of all that it rewrites.
 
+mod checked_total;
 mod comparisons;
 mod decimals;
 mod exact;
 mod extremes;
+mod floats;
+mod groups;
 mod integers;
 mod interval_total;
 mod intervals;
 mod kernel;
+mod mixed;
 mod operators;
 mod rules;
 mod sum;
@@ -31,6 +35,8 @@ mod zones;
 use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
+
+use crate::sliding;
 
 pub use self::exact::{DOUBLE_DIGITS, Exact};
 pub use self::integers::check_all;
@@ -43,12 +49,15 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let scalars = builder.scalar_functions().get_or_insert_default();
     scalars.extend(integers::KERNELS.iter().map(|kernel| kernel.function()));
     scalars.extend(intervals::KERNELS.iter().map(|kernel| kernel.function()));
+    scalars.extend(floats::KERNELS.iter().map(|kernel| kernel.function()));
     scalars.push(timestamps::CLAMP.function());
     scalars.push(zones::now());
 
     let aggregates = builder.aggregate_functions().get_or_insert_default();
     aggregates.extend([sum::sum(), sum::duration_avg()]);
     aggregates.extend([extremes::interval_min(), extremes::interval_max()]);
+    let twins = sliding::twins(aggregates);
+    aggregates.extend(twins);
 
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(operators::Operators));
 

@@ -15,7 +15,8 @@ use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, Union};
 use datafusion::optimizer::AnalyzerRule;
 
 use super::comparisons::Comparisons;
-use super::{decimals, integers, sum, zones};
+use super::{decimals, groups, integers, mixed, sum, zones};
+use crate::sliding;
 
 #[derive(Debug)]
 pub(super) struct BeforeCoercion;
@@ -63,11 +64,13 @@ impl AnalyzerRule for AfterCoercion {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewrite = |node: LogicalPlan| {
             let schema = input_schema(&node);
-            rewrite_exprs(node, &|expr| {
-                Ok(integers::check(expr, &schema)
+            let node = rewrite_exprs(node, &|expr| {
+                let is_checked = integers::check(expr, &schema)
                     || decimals::cast_exactly(expr)
-                    || sum::check(expr, &schema))
-            })
+                    || sum::check(expr, &schema);
+                Ok(sliding::replace(expr, &schema) || is_checked)
+            })?;
+            node.transform_data(groups::unite_equals)
         };
         plan.transform_up_with_subqueries(rewrite).data()
     }
@@ -119,7 +122,11 @@ fn align_node(node: &mut LogicalPlan, comparisons: &Comparisons<'_>) -> Result<b
                 is_changed |= comparisons.align_keys(left, &join.left, right, &join.right);
             }
         }
-        LogicalPlan::Union(union) => is_changed = settle_types(union)?,
+        LogicalPlan::Union(union) => {
+            is_changed = mixed::union(union)?;
+            is_changed |= settle_types(union)?;
+        }
+        LogicalPlan::Values(values) => is_changed = mixed::values(values)?,
         _ => {}
     }
     Ok(is_changed)

@@ -1,8 +1,8 @@
 //! A `sum` that fails where DataFusion's would wrap around, and that counts the true among booleans.
 //!
 //! It takes the place of DataFusion's under the same name, and leaves to it what cannot wrap, such as
-//! doubles. `totals` and `interval_total` add the rest. The average of durations is here too, since
-//! its sum can wrap.
+//! doubles. `totals`, `interval_total` and `checked_total` add the rest. The average of durations is
+//! here too, since its sum can wrap.
 
 use std::sync::{Arc, LazyLock};
 
@@ -19,6 +19,7 @@ use datafusion::logical_expr::{
     TypeSignatureClass, Volatility, WindowFunctionDefinition,
 };
 
+use super::checked_total::CheckedTotal;
 use super::integers;
 use super::interval_total::IntervalTotal;
 use super::intervals::INTERVAL;
@@ -81,6 +82,11 @@ fn adds_intervals(args: &AccumulatorArgs) -> bool {
     *args.return_type() == INTERVAL && !args.is_distinct
 }
 
+fn adds_one_by_one(args: &AccumulatorArgs) -> bool {
+    let is_wide = matches!(args.return_type(), DataType::Decimal256(..));
+    is_wide || (*args.return_type() == INTERVAL && args.is_distinct)
+}
+
 /// The columns of [`Total::state`].
 fn total_fields(args: &StateFieldsArgs, is_mean: bool) -> Vec<FieldRef> {
     let field = |part, kind| Arc::new(Field::new(format_state_name(args.name, part), kind, true));
@@ -131,19 +137,22 @@ impl AggregateUDFImpl for CheckedSum {
         match can_wrap(args.return_type()) {
             true => Ok(Box::new(Total::new(args.return_type(), false, args.is_distinct))),
             false if adds_intervals(&args) => Ok(Box::<IntervalTotal>::default()),
+            false if adds_one_by_one(&args) => {
+                Ok(Box::new(CheckedTotal::new(args.return_type(), args.is_distinct)?))
+            }
             false => self.original.accumulator(args),
         }
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        match can_wrap(args.return_type()) || adds_intervals(&args) {
+        match can_wrap(args.return_type()) || adds_intervals(&args) || adds_one_by_one(&args) {
             true => self.accumulator(args),
             false => self.original.create_sliding_accumulator(args),
         }
     }
 
     fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
-        !args.is_distinct && !adds_intervals(&args)
+        !args.is_distinct && !adds_intervals(&args) && !adds_one_by_one(&args)
     }
 
     fn create_groups_accumulator(

@@ -14,7 +14,7 @@ use datafusion::logical_expr::{
     GroupsAccumulator, Signature, Volatility,
 };
 
-use super::replay::Replay;
+use crate::sliding::Replay;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Adapted {

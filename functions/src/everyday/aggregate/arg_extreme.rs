@@ -19,8 +19,8 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, Expr, Signature, Volatility,
 };
 
-use super::replay::Replay;
 use super::without_dictionary;
+use crate::sliding::Replay;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct ArgExtreme {

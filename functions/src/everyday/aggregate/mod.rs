@@ -8,7 +8,6 @@ mod adapted;
 mod arg_extreme;
 mod calls;
 mod count_if;
-mod replay;
 mod tally;
 
 use std::sync::Arc;

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Accumulator, AggregateUDF};
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
 
 #[derive(Debug)]
-pub(super) struct Replay {
+pub(crate) struct Replay {
     aggregate: AggregateFunctionExpr,
     /// The arguments of the frame's rows, oldest first, in the runs that they came in.
     runs: VecDeque<Vec<ArrayRef>>,
@@ -24,14 +24,22 @@ impl Replay {
         function: Arc<AggregateUDF>,
         args: &AccumulatorArgs,
     ) -> Result<Box<dyn Accumulator>> {
-        let aggregate = AggregateExprBuilder::new(function, args.exprs.to_vec())
-            .schema(Arc::new(args.schema.clone()))
-            .alias(args.name)
-            .with_distinct(args.is_distinct)
-            .with_ignore_nulls(args.ignore_nulls)
-            .build()?;
+        let aggregate = bind(function, args)?;
         Ok(Box::new(Self { aggregate, runs: VecDeque::new() }))
     }
+}
+
+/// The call of `function` that `args` describe, from which to make fresh accumulators.
+pub(super) fn bind(
+    function: Arc<AggregateUDF>,
+    args: &AccumulatorArgs,
+) -> Result<AggregateFunctionExpr> {
+    AggregateExprBuilder::new(function, args.exprs.to_vec())
+        .schema(Arc::new(args.schema.clone()))
+        .alias(args.name)
+        .with_distinct(args.is_distinct)
+        .with_ignore_nulls(args.ignore_nulls)
+        .build()
 }
 
 impl Accumulator for Replay {

@@ -1,0 +1,111 @@
+//! Aggregates over window frames that rows leave as well as enter.
+//!
+//! DataFusion subtracts the rows that leave. Some aggregates cannot do that, and with floats it does not
+//! undo a NaN, an infinity or a rounding. Each of these has a twin here, registered as `sliding_<name>`,
+//! which `replace` puts into such windows. A twin uses `suffixes` if it can, and `replay` otherwise.
+
+mod replay;
+mod suffixes;
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::function::AccumulatorArgs;
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, ExprSchemable, Signature,
+    WindowFunctionDefinition,
+};
+
+pub(crate) use self::replay::Replay;
+use self::suffixes::Suffixes;
+
+/// Why an aggregate needs a twin.
+#[derive(Clone, Copy, PartialEq)]
+enum Fault {
+    InexactWithFloats,
+    CannotSubtract,
+    /// It cannot subtract, and its state grows with its rows.
+    LargeState,
+}
+
+fn fault(name: &str) -> Option<Fault> {
+    match name {
+        "sum" | "avg" | "var" | "var_pop" | "stddev" | "stddev_pop" => {
+            Some(Fault::InexactWithFloats)
+        }
+        "corr" | "covar_samp" | "covar_pop" => Some(Fault::InexactWithFloats),
+        _ if name.starts_with("regr_") => Some(Fault::InexactWithFloats),
+        "bool_and" | "bool_or" | "bit_and" | "bit_or" | "bit_xor" => Some(Fault::CannotSubtract),
+        "approx_median" | "approx_percentile_cont_with_weight" => Some(Fault::LargeState),
+        _ => None,
+    }
+}
+
+/// The twins of those among `functions` that need one.
+pub(crate) fn twins(functions: &[Arc<AggregateUDF>]) -> Vec<Arc<AggregateUDF>> {
+    functions.iter().filter(|function| fault(function.name()).is_some()).map(twin).collect()
+}
+
+fn twin(function: &Arc<AggregateUDF>) -> Arc<AggregateUDF> {
+    let name = format!("sliding_{}", function.name());
+    Arc::new(AggregateUDF::new_from_impl(Twin { name, inner: Arc::clone(function) }))
+}
+
+/// Gives a sliding window the twin of its aggregate, if it needs that. Says whether it has.
+pub(crate) fn replace(expr: &mut Expr, schema: &DFSchema) -> bool {
+    let Expr::WindowFunction(call) = expr else { return false };
+    let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun else { return false };
+    let Some(fault) = fault(function.name()) else { return false };
+    let is_float = |arg: &Expr| arg.get_type(schema).is_ok_and(|kind| kind.is_floating());
+    let is_exact = fault == Fault::InexactWithFloats && !call.params.args.iter().any(is_float);
+    if is_exact || call.params.window_frame.is_ever_expanding() {
+        return false;
+    }
+    *function = twin(function);
+    true
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Twin {
+    name: String,
+    inner: Arc<AggregateUDF>,
+}
+
+impl AggregateUDFImpl for Twin {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        self.inner.signature()
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        self.inner.coerce_types(types)
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        self.inner.return_type(types)
+    }
+
+    fn return_field(&self, fields: &[FieldRef]) -> Result<FieldRef> {
+        self.inner.return_field(fields)
+    }
+
+    fn default_value(&self, data_type: &DataType) -> Result<ScalarValue> {
+        self.inner.default_value(data_type)
+    }
+
+    fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        self.create_sliding_accumulator(args)
+    }
+
+    fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        let function = Arc::clone(&self.inner);
+        if args.is_distinct || fault(function.name()) == Some(Fault::LargeState) {
+            return Replay::boxed(function, &args);
+        }
+        Ok(Box::new(Suffixes::new(replay::bind(function, &args)?)?))
+    }
+}
