@@ -61,6 +61,9 @@ def test_a_correlated_value_in_each_clause(staff):
         staff.agrees(f"SELECT sum({value}) FROM t")
         staff.agrees(f"SELECT id, sum({value}) OVER (ORDER BY id) FROM t")
         staff.agrees(f"SELECT id FROM t ORDER BY {value}, id", ordered=True)
+    # The lookup would find two rows for id 1, which never asks for it. DuckDB fails here.
+    guarded = "SELECT id, CASE WHEN id > 1 THEN (SELECT v FROM u WHERE k = id) END FROM t"
+    staff.expect(guarded, *[(id, None) for id in range(1, 7)])
 
 
 def test_a_condition_is_true_false_or_null_wherever_it_stands(staff):

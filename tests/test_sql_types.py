@@ -365,6 +365,15 @@ def test_zeros_tie_and_all_nans_are_one_value(odd_floats, sql):
 def test_a_difference_of_dates_compares_with_a_number(lake):
     lake.table("t", id=[1, 2], a=[date(2024, 1, 9), date(2024, 1, 2)], b=[date(2024, 1, 1)] * 2)
     lake.expect("SELECT id FROM t WHERE a - b > 3", 1)
+    lake.expect("SELECT id, b - a FROM t WHERE a - b = 1", (2, -1))
+
+
+def test_the_year_9999_is_truncated_and_taken_apart(lake):
+    lake.table("t", day=[date(9999, 12, 31), date(2024, 2, 29)])
+    month = "date_trunc('month', day)"
+    lake.expect(f"SELECT CAST({month} AS DATE) FROM t", date(9999, 12, 1), date(2024, 2, 1))
+    lake.expect(f"SELECT extract(year FROM {month}) FROM t", 9999, 2024)
+    lake.expect("SELECT extract(day FROM CAST(day AS TIMESTAMP)) FROM t", 31, 29)
 
 
 def test_decimals_become_doubles_beside_floats(lake):

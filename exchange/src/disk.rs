@@ -3,6 +3,7 @@
 //! Pages are appended to segment files that all lanes of a buffer share, so thousands of lanes need
 //! neither thousands of files nor an open descriptor each. A segment is deleted with its last page.
 
+use std::collections::VecDeque;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
@@ -81,6 +82,30 @@ impl Extent {
             .map_err(|error| unreadable(&error))?;
         let page = StreamDecoder::new().decode(&mut Buffer::from(bytes));
         page.map_err(|error| unreadable(&error))?.ok_or_else(|| unreadable(&"the page is missing"))
+    }
+}
+
+/// Pages that wait on disk for their turn. Dropping them frees the space.
+pub struct StagedPages {
+    appender: Appender,
+    extents: VecDeque<Extent>,
+}
+
+impl StagedPages {
+    /// No pages yet.
+    pub fn new(store: &SpillStore) -> Self {
+        Self { appender: Appender::new(store), extents: VecDeque::new() }
+    }
+
+    /// Blocks on the disk.
+    pub fn push(&mut self, page: &RecordBatch) -> io::Result<()> {
+        self.extents.push_back(self.appender.append(page)?);
+        Ok(())
+    }
+
+    /// The oldest page. Blocks on the disk.
+    pub fn pop(&mut self) -> Result<Option<RecordBatch>> {
+        self.extents.pop_front().map(|extent| extent.read()).transpose()
     }
 }
 

@@ -7,6 +7,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use arrow::error::ArrowError;
+use serde::{Deserialize, Serialize};
 use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
 
@@ -22,7 +23,7 @@ const CANCELLED: &str = "cancelled";
 const MAX_STATUS_BYTES: usize = 2000;
 
 /// What went wrong, in the terms that a caller can act on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The request or the data is malformed.

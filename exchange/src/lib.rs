@@ -72,8 +72,9 @@ pub mod internal {
     pub use crate::buffer::Routing;
     pub use crate::client::until_released;
     pub use crate::conform::conform;
+    pub use crate::disk::StagedPages;
     pub use crate::error::{is_cancellation, panic_text};
-    pub use crate::service::{act, serve_plain, ticket_buffer};
+    pub use crate::service::{act, serve_plain, ticket_lane};
     pub use crate::transport::{accept, serve_connection};
     pub use crate::wire::action::LaneAction;
     pub use crate::wire::ipc::{Decoded, Decoder};

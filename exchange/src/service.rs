@@ -111,9 +111,9 @@ impl ExchangeService {
     }
 }
 
-/// The buffer that a ticket names.
-pub fn ticket_buffer(ticket: &[u8]) -> Result<String> {
-    Ok(Ticket::parse(ticket)?.name)
+/// The buffer and the lane that a ticket names.
+pub fn ticket_lane(ticket: &[u8]) -> Result<(String, usize)> {
+    Ticket::parse(ticket).map(|ticket| (ticket.name, ticket.lane))
 }
 
 /// Carries out one of a reader's actions on the buffers of `service`.
@@ -130,9 +130,13 @@ pub fn act(service: &ExchangeService, action: &LaneAction) -> Result<()> {
 /// The answer to a bare ticket. HTTP/2 flow control is the backpressure: a page leaves the buffer
 /// only when the transport asks for more.
 pub fn serve_plain(buffer: &OutputBuffer, lane: usize) -> Result<Messages> {
+    serve_from_row(buffer, lane, 0)
+}
+
+fn serve_from_row(buffer: &OutputBuffer, lane: usize, from_row: u64) -> Result<Messages> {
     let schema = plain_schema(buffer.schema());
     let mut encoder = Encoder::new(Arc::clone(&schema), Compression::None)?;
-    let reader = buffer.open(lane, Mode::Plain)?;
+    let reader = buffer.open(lane, Mode::Plain { from_row })?;
     let first = encoder.schema();
     let pieces: Box<dyn Iterator<Item = _> + Send> = Box::new(std::iter::empty());
     let state = (reader, pieces, schema);
@@ -213,11 +217,11 @@ impl FlightService for ExchangeService {
     type ListActionsStream = Replies<ActionType>;
 
     async fn do_get(&self, request: Request<arrow_flight::Ticket>) -> Reply<Self::DoGetStream> {
-        let Ticket { name, lane, resume } = Ticket::parse(&request.get_ref().ticket)?;
+        let Ticket { name, lane, from_row, resume } = Ticket::parse(&request.get_ref().ticket)?;
         let buffer = self.buffer(&name)?;
         let named = |error: Error| Error::new(error.kind(), format!("exchange '{name}': {error}"));
         let Some(resume) = resume else {
-            return Ok(respond(serve_plain(&buffer, lane).map_err(named)?));
+            return Ok(respond(serve_from_row(&buffer, lane, from_row).map_err(named)?));
         };
         let compression = match resume.compression {
             Compression::Auto if is_from_this_host(&request) => Compression::None,

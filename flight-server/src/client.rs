@@ -1,8 +1,10 @@
 //! A Flight SQL client of a flightx server. The shell is built on it.
 //!
 //! A statement is two calls: GetFlightInfo, which plans it and returns a ticket, and DoGet, which runs
-//! it. The client makes sure that a result which was cut short never looks whole.
+//! it. A result on the workers has a ticket for each, and all are read at once. The client makes sure that a result which was cut short never looks whole.
 
+use std::collections::HashMap;
+use std::error::Error as _;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -13,17 +15,18 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
-use arrow_flight::{Action, FlightData, FlightDescriptor};
+use arrow_flight::{Action, FlightData, FlightDescriptor, FlightEndpoint};
 use bytes::Bytes;
 use flightx_exchange::internal::{Decoded, Decoder};
 use flightx_exchange::{MAX_MESSAGE_BYTES, tuned_endpoint};
+use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
 use prost::Message;
 use tonic::metadata::MetadataMap;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::protocol::{COOKIE, Notes};
 use crate::security::{Tls, Token, Trust, authorized};
@@ -41,8 +44,31 @@ pub struct Client {
     service: FlightServiceClient<Channel>,
     url: Arc<str>,
     token: Option<Token>,
+    /// Without them, all endpoints are read through the coordinator.
+    workers: Option<Arc<WorkerConnections>>,
     /// Names the session, so that it survives a broken connection.
     cookie: Arc<Mutex<Option<Token>>>,
+}
+
+#[derive(Debug)]
+struct WorkerConnections {
+    tls: Tls,
+    /// By URL. One that could not be reached has `None`, and is not tried again.
+    known: Mutex<HashMap<String, Option<FlightServiceClient<Channel>>>>,
+}
+
+impl WorkerConnections {
+    fn service(&self, url: &str) -> Option<FlightServiceClient<Channel>> {
+        let connect = || self.tls.endpoint(url, Trust::Authority).ok().map(service);
+        self.known.lock().entry(url.to_owned()).or_insert_with(connect).clone()
+    }
+}
+
+fn service(endpoint: Endpoint) -> FlightServiceClient<Channel> {
+    let endpoint = tuned_endpoint(endpoint)
+        .initial_stream_window_size(WINDOW_BYTES)
+        .keep_alive_timeout(PING_TIMEOUT);
+    FlightServiceClient::new(endpoint.connect_lazy()).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
 /// The result of a statement. It ends only when the server has said that it is whole, and dropping
@@ -57,21 +83,27 @@ impl Client {
     /// Connects to `grpc://HOST:PORT` or `grpc+tls://HOST:PORT`, with the token and the authority
     /// of `security`.
     pub async fn connect(url: &str, security: &Security) -> Result<Self> {
-        Self::over(
-            Tls::load(security)?.endpoint(url, Trust::Authority)?,
-            url,
-            security.token.clone(),
-        )
-        .await
+        let tls = Tls::load(security)?;
+        Self::over(tls.endpoint(url, Trust::Authority)?, url, security.token.clone(), Some(tls))
+            .await
     }
 
-    pub(crate) async fn over(endpoint: Endpoint, url: &str, token: Option<Token>) -> Result<Self> {
-        let endpoint = tuned_endpoint(endpoint)
-            .initial_stream_window_size(WINDOW_BYTES)
-            .keep_alive_timeout(PING_TIMEOUT);
-        let service = FlightServiceClient::new(endpoint.connect_lazy())
-            .max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let client = Self { service, url: url.into(), token, cookie: Arc::default() };
+    /// With `for_workers`, it reads results where they are served.
+    pub(crate) async fn over(
+        endpoint: Endpoint,
+        url: &str,
+        token: Option<Token>,
+        for_workers: Option<Tls>,
+    ) -> Result<Self> {
+        let workers =
+            for_workers.map(|tls| Arc::new(WorkerConnections { tls, known: Mutex::default() }));
+        let client = Self {
+            service: service(endpoint),
+            url: url.into(),
+            token,
+            workers,
+            cookie: Arc::default(),
+        };
         let silent = |_| Error::unavailable(format!("cannot reach {url}: it does not answer"));
         tokio::time::timeout(CONNECT_TIMEOUT, client.act("status", "")).await.map_err(silent)??;
         Ok(client)
@@ -85,15 +117,37 @@ impl Client {
         let mut info =
             self.answer(self.service.clone().get_flight_info(self.request(descriptor)?).await)?;
         let notes = serde_json::from_slice(&info.app_metadata).unwrap_or_default();
-        let ticket = info.endpoint.pop().and_then(|endpoint| endpoint.ticket);
+        let endpoints = std::mem::take(&mut info.endpoint);
         let schema = Arc::new(info.try_decode_schema()?);
-        let Some(ticket) = ticket else {
-            return Ok(Rows { schema, notes, batches: stream::empty().boxed() });
-        };
-        let messages = self.answer(self.service.clone().do_get(self.request(ticket)?).await)?;
-        let batches =
-            stream::try_unfold((messages, Decoder::default(), Arc::clone(&self.url)), next_batch);
+        let parts = try_join_all(endpoints.into_iter().map(|endpoint| self.open(endpoint))).await?;
+        let parts = parts.into_iter().map(|part| stream::try_unfold(part, next_batch).boxed());
+        // After an error, the other parts must not go on as if nothing were missing.
+        let batches = stream::try_unfold(stream::select_all(parts), async |mut parts| {
+            Ok(parts.next().await.transpose()?.map(|batch| (batch, parts)))
+        });
         Ok(Rows { schema, notes, batches: batches.fuse().boxed() })
+    }
+
+    /// Asks the endpoint's worker, or the coordinator if there is none that lets this client in.
+    async fn open(&self, endpoint: FlightEndpoint) -> Result<Reading> {
+        let ticket = endpoint.ticket.unwrap_or_default();
+        if let (Some(workers), Some(location)) = (&self.workers, endpoint.location.first())
+            && let Some(mut worker) = workers.service(&location.uri)
+        {
+            match worker.do_get(authorized(ticket.clone(), self.token.as_ref())?).await {
+                Ok(answer) => {
+                    let name = format!("the worker at {}", location.uri);
+                    return Ok((answer.into_inner(), Decoder::default(), name.into()));
+                }
+                Err(status) if status.source().is_some() => {
+                    drop(workers.known.lock().insert(location.uri.clone(), None))
+                }
+                Err(status) if status.code() == Code::Unauthenticated => {}
+                Err(status) => return Err(Error::from_peer(&location.uri, &status)),
+            }
+        }
+        let messages = self.answer(self.service.clone().do_get(self.request(ticket)?).await)?;
+        Ok((messages, Decoder::default(), Arc::clone(&self.url)))
     }
 
     /// A query's state, plan and statistics: the JSON of `EXPLAIN (ANALYZE, FORMAT JSON)`.

@@ -32,6 +32,7 @@ pub struct ServerBuilder {
     workers: usize,
     node: NodeOptions,
     tables: StartingTables,
+    settings: Vec<(String, String)>,
     limits: Limits,
     private: bool,
 }
@@ -107,6 +108,12 @@ impl ServerBuilder {
         self
     }
 
+    /// The default of a setting for every SQL session, as in `set("serve_from", "workers")`.
+    pub fn set(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.settings.push((name.into(), value.into()));
+        self
+    }
+
     /// The queries that may run at once. The default is 16.
     pub fn max_queries(mut self, queries: usize) -> Self {
         self.limits.max_queries = queries;
@@ -161,18 +168,19 @@ impl ServerBuilder {
         }
         let ui = self.bind_ui().await?;
         let port = Port::bind(address)?;
-        let catalog = Catalog::open(resources.state.clone(), self.tables);
+        let catalog = Catalog::open(resources.state.clone(), self.settings, self.tables);
         let catalog = resources.on_own_thread(catalog).await?;
         let url = listener::url_of(port.address, resources.tls.is_on());
         let own = OwnAddress { url, advertised: self.advertise };
         let node = Node::new(&resources, gate.clone(), None);
         let coordinator = Coordinator::start(Arc::clone(&node), own, catalog, self.limits);
-        serving.spawn(front::serve(port, node, Some(Arc::clone(&coordinator))));
+        let closing = &coordinator.closing;
+        serving.spawn(front::serve(port, node, Some(Arc::clone(&coordinator)), closing.clone()));
         for _ in 0..self.workers {
             let node = Node::new(&resources, gate.clone(), None);
             let port = Port::bind(SocketAddr::new(address.ip(), 0))?;
             let url = listener::url_of(port.address, resources.tls.is_on());
-            tokio::spawn(front::serve(port, Arc::clone(&node), None));
+            serving.spawn(front::serve(port, Arc::clone(&node), None, closing.clone()));
             let join = listener::from_here(&coordinator.url);
             let membership = Membership::new(node, join, url, Trust::OwnCertificate)?;
             tokio::spawn(membership.join(CancellationToken::new()).await?);
@@ -203,7 +211,7 @@ impl ServerBuilder {
             ));
         }
         let cluster = security.cluster_token.clone().or_else(|| is_guarded.then(Token::random));
-        Ok(Gate { client, cluster, owner: Token::random() })
+        Ok(Gate::new(client, cluster))
     }
 }
 
@@ -217,6 +225,7 @@ impl Server {
             workers: 2,
             node: NodeOptions::default(),
             tables: StartingTables::default(),
+            settings: Vec::new(),
             limits: Limits::default(),
             private: false,
         }
@@ -240,6 +249,8 @@ impl Server {
             resources.tls.endpoint(&url, Trust::OwnCertificate)?,
             &url,
             Some(gate.owner.clone()),
+            // The owner's token must not leave this process.
+            None,
         )
         .await
     }

@@ -125,6 +125,7 @@
 /**
  * @typedef {object} Partition
  * @property {number} partition
+ * @property {string} node
  * @property {string} state
  * @property {number} readers
  * @property {number} rows_in

@@ -21,6 +21,7 @@ function columns(exchange) {
     gauge("Rows read", ratio(rows_out, rows_in), { warns: false });
   return [
     ["Ticket", "", (row) => h("span", { class: "mono" }, `${exchange.name}/${row.partition}`)],
+    ["Node", "", (row) => row.node],
     ["State", "state", (row) => badge(row.state)],
     ["Readers", "number", (row) => row.readers],
     ["Rows in", "number", (row) => exact(row.rows_in)],

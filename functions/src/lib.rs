@@ -2,11 +2,14 @@
 //!
 //! `types` and `uuid` change how DataFusion compares and calculates, `everyday` adds the functions that
 //! people bring from other engines, and `support` those that flightx's own rewrites need. `sliding` runs
-//! aggregates over moving window frames. All of it is installed in a node's one registry, and nothing
+//! aggregates over moving window frames, and `partitions` tells a row's partition in a named exchange.
+//! All of it is installed in a node's one registry, and nothing
 //! here parses SQL. This crate is the inside of the `flightx` server, and its items are not a
 //! stable API.
 
 mod everyday;
+mod kernel;
+mod partitions;
 mod sliding;
 mod support;
 mod types;

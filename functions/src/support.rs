@@ -12,6 +12,8 @@ use datafusion::logical_expr::{
     create_udf,
 };
 
+use crate::partitions;
+
 /// `like_pattern(pattern, escape)` is the same pattern with a backslash as its escape.
 pub const LIKE_PATTERN: &str = "like_pattern";
 
@@ -28,6 +30,8 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
         .scalar_functions()
         .get_or_insert_default()
         .extend([like, SingleRow::udf()].map(Arc::new));
+    let kernels = partitions::KERNELS.iter().map(|kernel| kernel.function());
+    builder.scalar_functions().get_or_insert_default().extend(kernels);
     builder
 }
 

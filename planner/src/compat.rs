@@ -16,6 +16,7 @@ pub(crate) const JOIN_SELECTION_RULE: &str = "join_selection";
 
 pub const TABLE_SCAN: &str = "TableScan";
 pub const AGGREGATE: &str = "Aggregate";
+pub const SERVE: &str = "Serve";
 pub(crate) const PROJECT: &str = "Project";
 
 /// An operator's name in EXPLAIN and in statistics, which is Trino's where Trino has one.
@@ -43,8 +44,16 @@ pub fn is_join(name: &str) -> bool {
 
 /// Whether rows enter a task through the operator of this [`name`].
 pub(crate) fn is_input(name: &str) -> bool {
-    [TABLE_SCAN, "TableFunction", "Values", "KeptRows", "RemoteSource", "RemoteMerge"]
-        .contains(&name)
+    [
+        TABLE_SCAN,
+        "TableFunction",
+        "Values",
+        "KeptRows",
+        "ExchangeScan",
+        "RemoteSource",
+        "RemoteMerge",
+    ]
+    .contains(&name)
 }
 
 /// The files and the options of `node`, if it is any of DataFusion's scans of files.

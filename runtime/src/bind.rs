@@ -13,8 +13,8 @@ use flightx_planner::compat::file_scan;
 use flightx_planner::plan::{Op, Plan, Runner, Step, is_understood};
 
 use crate::operators::{
-    CollectKeys, KeepRows, KeptRows, LocalExchange, RemoteSource, RuntimeFilter, TableScan,
-    TableWriter, guard, like,
+    CollectKeys, Deal, ExchangeScan, KeepRows, KeptRows, LocalExchange, RemoteSource,
+    RuntimeFilter, Serve, TableScan, TableWriter, guard, like,
 };
 use crate::resources::TaskResources;
 
@@ -90,6 +90,11 @@ impl<'a> Binder<'a> {
             Op::TableWriter { spec } => Arc::new(TableWriter::new(resources, step, spec)?),
             Op::KeepRows { id } => Arc::new(KeepRows::new(resources, step, *id)?),
             Op::KeptRows { id } => Arc::new(KeptRows::new(resources, step, *id)),
+            Op::Deal { partitions } => Arc::new(Deal::new(resources, step, *partitions)?),
+            Op::Serve { homes } => Arc::new(Serve::new(resources, step, homes)?),
+            Op::ExchangeScan { homes, columns, .. } => {
+                Arc::new(ExchangeScan::new(resources, step, homes, columns)?)
+            }
             Op::ForgetOrder => return Ok(None),
             Op::Output { .. } => return internal_err!("an output is inside a fragment"),
         }))

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use datafusion::common::Result;
-use flightx_exchange::{Compression, Source};
+use flightx_exchange::{Compression, OutputBuffer, Reader, Source};
 use flightx_planner::plan::Settings;
+use futures::future::BoxFuture;
 
 use crate::clock::Clock;
 use crate::filters::{FilterBoard, KeyFilter};
@@ -26,6 +27,15 @@ pub trait Host: Debug + Send + Sync {
 
     /// Asks for more splits of a scan. They come through [`Task::add_splits`](crate::Task::add_splits).
     fn want_splits(&self, scan: usize);
+
+    /// Claims the next `rows` turns in a round of partitions that all tasks share, and yields the first.
+    fn take_turns(&self, rows: usize) -> BoxFuture<'static, Result<usize>>;
+
+    /// The buffer to write to, of this node's home with this id.
+    fn home_buffer(&self, id: u64) -> Result<OutputBuffer>;
+
+    /// A reader for each partition that a query reads of this node's home with this id.
+    fn home_readers(&self, id: u64) -> Result<Vec<Reader>>;
 }
 
 #[derive(Debug)]

@@ -1,17 +1,19 @@
 //! The end of a driver: its batches go into a buffer, and its failure goes there too.
 //!
-//! The buffer is the task's output, or that of a local exchange. This is where a full buffer suspends
+//! The buffer is the task's output, that of a local exchange, or a home's. This is where a full buffer suspends
 //! a driver, and where a buffer that nobody reads any more stops it.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::buffer::ScalarBuffer;
+use datafusion::arrow::datatypes::UInt16Type;
 use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use flightx_exchange::internal::conform;
-use flightx_exchange::{BufferBuilder, Flow, OutputBuffer, Writer};
+use flightx_exchange::{BufferBuilder, Distribution, Flow, OutputBuffer, Writer};
 use flightx_planner::plan::{Expr, Routing, Step, page_schema, partitions};
 use futures::{FutureExt, TryStreamExt};
 
@@ -73,14 +75,39 @@ impl Sink {
         clock: Option<Arc<Clock>>,
     ) -> flightx_exchange::Result<()> {
         let mut writer = self.buffer.writer()?;
-        let outcome = tokio::select! {
+        let outcome = self.copy_while_wanted(rows, &mut writer, clock).await;
+        // Before the writer is dropped, which would fail the buffer with a vaguer cause.
+        outcome.inspect_err(|error| self.buffer.fail(error.clone()))?;
+        self.finish(writer)
+    }
+
+    /// As [`Self::drain`], but a failure is only returned. The buffer's owner must pass it on.
+    pub async fn drain_for_owner(
+        &self,
+        rows: SendableRecordBatchStream,
+        clock: Arc<Clock>,
+    ) -> flightx_exchange::Result<()> {
+        let mut writer = self.buffer.writer()?;
+        writer.leave_failure_to_owner();
+        self.copy_while_wanted(rows, &mut writer, Some(clock)).await?;
+        self.finish(writer)
+    }
+
+    async fn copy_while_wanted(
+        &self,
+        rows: SendableRecordBatchStream,
+        writer: &mut Writer,
+        clock: Option<Arc<Clock>>,
+    ) -> flightx_exchange::Result<()> {
+        tokio::select! {
             biased;
             // Without this, a filter that passes nothing would scan on long after a LIMIT was met.
             () = self.buffer.unwanted() => Ok(()),
-            outcome = caught(self.copy(rows, &mut writer, clock)) => outcome,
-        };
-        // Before the writer is dropped, which would fail the buffer with a vaguer cause.
-        outcome.inspect_err(|error| self.buffer.fail(error.clone()))?;
+            outcome = caught(self.copy(rows, writer, clock)) => outcome,
+        }
+    }
+
+    fn finish(&self, writer: Writer) -> flightx_exchange::Result<()> {
         match self.buffer.unwanted().now_or_never() {
             Some(()) => self.buffer.stats().error.map_or(Ok(()), Err),
             None => writer.finish(),
@@ -94,7 +121,8 @@ impl Sink {
         clock: Option<Arc<Clock>>,
     ) -> Result<()> {
         while let Some(batch) = rows.try_next().await? {
-            let write = writer.write(self.page(batch)?);
+            let numbers = self.lane_numbers(&batch);
+            let write = writer.write_numbered(self.page(batch)?, numbers);
             let flow = match &clock {
                 Some(clock) => clock.during(Wait::Output, write).await,
                 None => write.await,
@@ -104,6 +132,12 @@ impl Sink {
             }
         }
         Ok(())
+    }
+
+    /// Where the buffer goes by number, that is the last column. Its pages need not have it.
+    fn lane_numbers(&self, batch: &RecordBatch) -> Option<ScalarBuffer<u16>> {
+        let Distribution::ByNumber { .. } = self.buffer.distribution() else { return None };
+        Some(batch.columns().last()?.as_primitive_opt::<UInt16Type>()?.values().clone())
     }
 
     fn page(&self, batch: RecordBatch) -> Result<RecordBatch> {

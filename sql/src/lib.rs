@@ -4,7 +4,7 @@
 //! text -> statement (flightx's own statements, and limits)
 //!      -> plan -> clauses (honoured or refused) -> bind (names, USING, PIVOT) -> DataFusion's planner
 //!              -> rewrite (subqueries, shared CTEs)
-//!      -> optimize
+//!      -> partitioning (for a named exchange) -> optimize
 //! ```
 //!
 //! The server calls [`parse`], carries out flightx's own statements itself, and gives the others to
@@ -18,6 +18,8 @@ mod language;
 mod literals;
 mod optimize;
 mod options;
+mod order;
+mod partitioning;
 mod plan;
 mod rewrite;
 mod statement;
@@ -26,8 +28,10 @@ mod walk;
 
 pub use language::with_language;
 pub use optimize::optimize;
+pub use order::{OrderKeys, is_ordered};
+pub use partitioning::ExchangeRows;
 pub use plan::{Planned, plan};
 pub use statement::{
-    ExchangeSpec, Explain, Format, INTERNAL_PREFIX, Listing, MAX_SQL_BYTES, Statement, Syntax,
-    check_length, for_display, parse, too_deep,
+    ExchangeSpec, Explain, Format, INTERNAL_PREFIX, Listing, MAX_SQL_BYTES, Partitioning,
+    Statement, Syntax, check_length, for_display, parse, too_deep,
 };

@@ -89,9 +89,17 @@ fn core(statement: &mut Statement) -> Result<Option<&mut ast::Statement>> {
 async fn plan_ordinary(
     state: &SessionState,
     access: &Access,
+    statement: Statement,
+) -> Result<LogicalPlan> {
+    plan_with(Catalog::new(state), access, statement).await
+}
+
+pub(crate) async fn plan_with(
+    mut catalog: Catalog<'_>,
+    access: &Access,
     mut statement: Statement,
 ) -> Result<LogicalPlan> {
-    let mut catalog = Catalog::new(state);
+    let state = catalog.state;
     let mut definition = None;
     let mut may_retry = false;
     if let Some(core) = core(&mut statement)? {

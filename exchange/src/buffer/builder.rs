@@ -30,6 +30,8 @@ pub struct BufferBuilder {
     page_bytes: usize,
     page_rows: usize,
     writers: usize,
+    /// The lanes that are in use, if not all are.
+    own_lanes: Option<Vec<usize>>,
     pool: Option<Arc<dyn MemoryPool>>,
     disk: Option<(SpillStore, spill::Policy)>,
 }
@@ -44,6 +46,7 @@ impl BufferBuilder {
             page_bytes: 1 << 20,
             page_rows: usize::MAX,
             writers: 1,
+            own_lanes: None,
             pool: None,
             disk: None,
         }
@@ -82,6 +85,13 @@ impl BufferBuilder {
         self
     }
 
+    /// Leaves all other lanes closed from the start, because other buffers serve them.
+    #[doc(hidden)]
+    pub fn only_lanes(mut self, lanes: Vec<usize>) -> Self {
+        self.own_lanes = Some(lanes);
+        self
+    }
+
     /// Charges the buffer's pages to `pool`.
     pub fn memory_pool(mut self, pool: Arc<dyn MemoryPool>) -> Self {
         self.pool = Some(pool);
@@ -107,13 +117,18 @@ impl BufferBuilder {
     pub fn build(self) -> Result<OutputBuffer> {
         let retain = matches!(self.disk, Some((_, spill::Policy::Everything)));
         self.check(retain)?;
-        let half_built = self.distribution.half_built_pages().saturating_mul(self.writers);
-        let share = self.limit_bytes / 2 / half_built;
+        let lanes = self.own_lanes.as_ref().map_or(usize::MAX, |lanes| lanes.len().max(1));
+        let half_built = self.distribution.half_built_pages().min(lanes);
+        let share = self.limit_bytes / 2 / half_built.saturating_mul(self.writers);
         let page_bytes = share.max(MIN_PAGE_BYTES).min(self.page_bytes);
         let floor_bytes = page_bytes.saturating_mul(self.writers);
         let reservation = Reservation::new(self.pool, floor_bytes, "an output buffer")?;
         let budget = Budget::new(self.limit_bytes, page_bytes, reservation, Instant::now());
-        let state = State::new(&self.distribution, self.writers, budget, retain, Instant::now());
+        let mut state =
+            State::new(&self.distribution, self.writers, budget, retain, Instant::now());
+        if let Some(lanes) = &self.own_lanes {
+            state.keep_only(lanes);
+        }
         let shared = Arc::new(Shared {
             schema: self.schema,
             distribution: self.distribution,

@@ -72,7 +72,8 @@ pub(crate) enum Mode {
     /// A reader in this process. A page is freed once taken, and leaving closes the lane.
     Owned,
     /// A Flight client with a bare ticket. A page is freed once sent, so leaving midway loses rows.
-    Plain,
+    /// It may skip the first rows of a retained lane.
+    Plain { from_row: u64 },
     /// An exchange client. Pages stay until acknowledged, and a newer reader replaces an older one.
     Acknowledging { start: u64, window_bytes: usize },
 }

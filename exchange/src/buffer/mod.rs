@@ -26,6 +26,7 @@ mod writer;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use tokio::sync::Notify;
@@ -68,6 +69,9 @@ pub enum Distribution {
         /// The number of lanes.
         lanes: usize,
     },
+    /// The writer names each row's lane. Only the flightx server writes to such a buffer.
+    #[doc(hidden)]
+    ByNumber { lanes: usize },
 }
 
 impl Distribution {
@@ -75,9 +79,10 @@ impl Distribution {
     pub fn lanes(&self) -> usize {
         match self {
             Self::Single => 1,
-            Self::Hash { lanes, .. } | Self::Broadcast { lanes } | Self::RoundRobin { lanes } => {
-                *lanes
-            }
+            Self::Hash { lanes, .. }
+            | Self::Broadcast { lanes }
+            | Self::RoundRobin { lanes }
+            | Self::ByNumber { lanes } => *lanes,
         }
     }
 
@@ -85,6 +90,7 @@ impl Distribution {
     fn splitting_keys(&self) -> Option<&[usize]> {
         match self {
             Self::Hash { keys, lanes } if *lanes > 1 => Some(keys),
+            Self::ByNumber { lanes } if *lanes > 1 => Some(&[]),
             _ => None,
         }
     }
@@ -265,6 +271,25 @@ impl OutputBuffer {
     /// The counters, as of now.
     pub fn stats(&self) -> BufferStats {
         self.0.with(|state, effects| state.stats(effects.now))
+    }
+
+    /// Whether a reader has waited for a page since `timeout` ago, or longer.
+    #[doc(hidden)]
+    pub fn is_starved(&self, timeout: Duration) -> bool {
+        self.0.with(|state, effects| state.is_starved(timeout, effects.now))
+    }
+
+    /// Has the stall rule count a starved reader of another buffer, which these writers' rows also feed.
+    #[doc(hidden)]
+    pub fn set_starved_elsewhere(&self, is_starved: bool) {
+        self.0.with(|state, effects| state.set_starved_elsewhere(is_starved, effects));
+    }
+
+    /// As [`reader`](Self::reader), with the rights of a plain Flight client: it may share a lane, and
+    /// leaves one unharmed if it has taken no page.
+    #[doc(hidden)]
+    pub fn plain_reader(&self, lane: usize) -> Result<Reader> {
+        self.open(lane, Mode::Plain { from_row: 0 })
     }
 
     pub(crate) fn open(&self, lane: usize, mode: Mode) -> Result<Reader> {

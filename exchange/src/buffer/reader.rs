@@ -132,7 +132,16 @@ impl Stream for Reader {
             return Poll::Ready(None);
         }
         let item = match ready!(self.poll_delivery(cx)) {
-            Ok(Delivery::Page { batch, .. }) => return Poll::Ready(Some(Ok(batch))),
+            Ok(Delivery::Page { batch, .. }) => {
+                return Poll::Ready(Some(Ok(
+                    match std::mem::take(&mut self.position.rows_to_skip) {
+                        0 => batch,
+                        skipped => {
+                            batch.slice(skipped as usize, batch.num_rows() - skipped as usize)
+                        }
+                    },
+                )));
+            }
             Ok(Delivery::End { .. }) => None,
             Err(error) => Some(Err(error)),
         };

@@ -1,4 +1,4 @@
-//! The four ways in which a buffer spreads rows over its lanes.
+//! The ways in which a buffer spreads rows over its lanes.
 //!
 //! A [`Distribution`] also says by which columns and over how many lanes. A plan or a statement knows
 //! the way long before it knows those, so it holds a [`Routing`], and makes the distribution later.
@@ -21,6 +21,8 @@ pub enum Routing {
     Broadcast,
     /// A page goes to whichever reader asks.
     RoundRobin,
+    /// Each row comes with a number, which names its lane.
+    ByNumber,
 }
 
 impl Routing {
@@ -30,6 +32,7 @@ impl Routing {
             Distribution::Hash { .. } => Self::Hash,
             Distribution::Broadcast { .. } => Self::Broadcast,
             Distribution::RoundRobin { .. } => Self::RoundRobin,
+            Distribution::ByNumber { .. } => Self::ByNumber,
         }
     }
 
@@ -40,6 +43,7 @@ impl Routing {
             Self::Hash => Distribution::Hash { keys, lanes },
             Self::Broadcast => Distribution::Broadcast { lanes },
             Self::RoundRobin => Distribution::RoundRobin { lanes },
+            Self::ByNumber => Distribution::ByNumber { lanes },
         }
     }
 }
@@ -51,6 +55,7 @@ impl fmt::Display for Routing {
             Self::Hash => "HASH",
             Self::Broadcast => "BROADCAST",
             Self::RoundRobin => "ROUND_ROBIN",
+            Self::ByNumber => "BY_NUMBER",
         })
     }
 }

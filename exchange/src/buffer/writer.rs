@@ -8,10 +8,11 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::buffer::ScalarBuffer;
 
 use super::state::Admission;
 use super::turns::give_way;
-use super::{Shared, take_lanes};
+use super::{Distribution, Shared, take_lanes};
 use crate::kernel::{Level, Partitioner, compact_if, retained_bytes};
 use crate::{Error, Result};
 
@@ -41,7 +42,7 @@ pub struct Writer {
     midway: bool,
     /// Whether the batch in hand has finished a page.
     made_page: bool,
-    finished: bool,
+    fails_on_drop: bool,
 }
 
 impl Writer {
@@ -50,8 +51,13 @@ impl Writer {
         let lanes = shared.distribution.half_built_pages();
         let schema = Arc::clone(&shared.schema);
         let level = shared.level;
-        let mut partitioner =
-            Partitioner::new(schema, keys, lanes, level, shared.page_bytes, shared.page_rows)?;
+        let Shared { page_bytes, page_rows, .. } = *shared;
+        let mut partitioner = match shared.distribution {
+            Distribution::ByNumber { .. } => {
+                Partitioner::by_number(schema, lanes, page_bytes, page_rows)?
+            }
+            _ => Partitioner::new(schema, keys, lanes, level, page_bytes, page_rows)?,
+        };
         if level == Level::Local && lanes > 1 {
             let least = AMPLE_LOCAL_BYTES.min(shared.page_bytes / 2);
             partitioner.pass_alone(least..=shared.largest_page_bytes);
@@ -64,7 +70,7 @@ impl Writer {
             left.into_iter().for_each(|lane| partitioner.close(lane));
         }
         drop(slot);
-        Ok(Self { shared, index, midway: false, made_page: false, finished: false })
+        Ok(Self { shared, index, midway: false, made_page: false, fails_on_drop: true })
     }
 
     /// Adds the rows of `batch`, waiting while the buffer is full.
@@ -72,6 +78,22 @@ impl Writer {
     /// If this is cancelled, only some of the rows may have been added, and the writer's next call
     /// fails the buffer.
     pub async fn write(&mut self, batch: RecordBatch) -> Result<Flow> {
+        self.write_numbered(batch, None).await
+    }
+
+    /// For an owner that fails the buffer itself if this writer does not finish, with a better cause.
+    #[doc(hidden)]
+    pub fn leave_failure_to_owner(&mut self) {
+        self.fails_on_drop = false;
+    }
+
+    /// As [`write`](Self::write). A buffer that goes by number needs one for each row.
+    #[doc(hidden)]
+    pub async fn write_numbered(
+        &mut self,
+        batch: RecordBatch,
+        numbers: Option<ScalarBuffer<u16>>,
+    ) -> Result<Flow> {
         self.check_not_midway()?;
         let batch = self.checked(batch)?;
         self.midway = true;
@@ -80,7 +102,7 @@ impl Writer {
                 drop(batch);
                 self.write_page(page).await?
             }
-            None => self.write_rows(batch).await?,
+            None => self.write_rows(batch, numbers).await?,
         };
         if self.shared.level == Level::Local && std::mem::take(&mut self.made_page) {
             give_way().await;
@@ -94,7 +116,7 @@ impl Writer {
         self.check_not_midway()?;
         let lanes = 0..self.shared.distribution.half_built_pages();
         self.change_half_built(0, |partitioner, out| take_lanes(partitioner, lanes, out))?;
-        self.finished = true;
+        self.fails_on_drop = false;
         self.shared.with(|state, effects| state.finish_writer(effects))
     }
 
@@ -140,7 +162,11 @@ impl Writer {
         })
     }
 
-    async fn write_rows(&mut self, batch: RecordBatch) -> Result<Flow> {
+    async fn write_rows(
+        &mut self,
+        batch: RecordBatch,
+        mut numbers: Option<ScalarBuffer<u16>>,
+    ) -> Result<Flow> {
         let mut batch = Some(batch);
         let pages = self.shared.distribution.half_built_pages();
         loop {
@@ -150,8 +176,10 @@ impl Writer {
             }
             let Some(room) = self.admit(pages).await? else { return Ok(Flow::Unwanted) };
             let done = self.change_half_built(room, |partitioner, out| {
-                if let Some(batch) = batch.take() {
-                    partitioner.load(batch)?;
+                match (batch.take(), numbers.take()) {
+                    (Some(batch), Some(numbers)) => partitioner.load_numbered(batch, numbers)?,
+                    (Some(batch), None) => partitioner.load(batch)?,
+                    (None, _) => {}
                 }
                 Ok(partitioner.fill(room, out)?)
             })?;
@@ -195,7 +223,7 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        if !self.finished && self.shared.with(|state, _| state.is_wanted()) {
+        if self.fails_on_drop && self.shared.with(|state, _| state.is_wanted()) {
             let cause = if std::thread::panicking() { "panicked" } else { "was dropped" };
             self.shared.fail(Error::failed(format!("a producer {cause} before it had finished")));
         }

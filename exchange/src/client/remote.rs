@@ -164,7 +164,8 @@ impl RemoteFetcher {
     ) -> std::result::Result<(), Fault> {
         let window_bytes = self.window.lock().widen();
         let resume = Resume { page: received.pages, window_bytes, compression: self.compression };
-        let ticket = Ticket { name: self.name.clone(), lane: self.lane, resume: Some(resume) };
+        let ticket =
+            Ticket { name: self.name.clone(), lane: self.lane, from_row: 0, resume: Some(resume) };
         let mut stream = self.connection.do_get(ticket.to_string()).await?;
         let cut_short = || Fault::Broken("the stream stopped before its end".to_owned());
         let first = stream.message().await?.ok_or_else(cut_short)?;

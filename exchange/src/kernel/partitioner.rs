@@ -6,6 +6,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use arrow::array::{Array, RecordBatch};
+use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 
@@ -44,6 +45,8 @@ pub struct Partitioner {
     /// Invariant: the sum over the lanes' pages.
     held_bytes: usize,
     current: Option<BatchInProgress>,
+    /// Without keys: a number for each row of the current batch, which names its lane.
+    numbers: ScalarBuffer<u16>,
     lane_of_row: Vec<u32>,
     /// Each lane's rows of the current window. A range shrinks as its rows are copied.
     groups: Groups,
@@ -81,23 +84,34 @@ impl Partitioner {
         if let Some(key) = keys.iter().find(|&&key| key >= columns) {
             return invalid(format!("key column {key} is not among the {columns} columns"));
         }
-        if !(1..=MAX_LANES).contains(&lanes) {
-            return invalid(format!("{lanes} lanes: there must be 1 to {MAX_LANES}"));
-        }
         if keys.is_empty() && lanes > 1 {
             return invalid(format!("{lanes} lanes need a key column"));
+        }
+        Ok(Self { keys, level, ..Self::by_number(schema, lanes, page_bytes, page_rows)? })
+    }
+
+    /// For batches that come through [`Self::load_numbered`].
+    pub(crate) fn by_number(
+        schema: SchemaRef,
+        lanes: usize,
+        page_bytes: usize,
+        page_rows: usize,
+    ) -> Result<Self, ArrowError> {
+        if !(1..=MAX_LANES).contains(&lanes) {
+            return invalid(format!("{lanes} lanes: there must be 1 to {MAX_LANES}"));
         }
         Ok(Self {
             planner: Planner::new(&schema, page_bytes, page_rows),
             schema,
-            keys,
-            level,
+            keys: Vec::new(),
+            level: Level::Remote,
             page_bytes,
             alone_bytes: None,
             isa: Isa::best(),
             lanes: (0..lanes).map(|_| Some(Draft::default())).collect(),
             held_bytes: 0,
             current: None,
+            numbers: Vec::new().into(),
             lane_of_row: Vec::new(),
             groups: Groups::default(),
         })
@@ -109,12 +123,25 @@ impl Partitioner {
         self.alone_bytes = Some(bytes);
     }
 
+    /// As [`Self::load`]. Each row's lane is its number, modulo the lanes.
+    pub(crate) fn load_numbered(
+        &mut self,
+        batch: RecordBatch,
+        numbers: ScalarBuffer<u16>,
+    ) -> Result<(), ArrowError> {
+        self.numbers = numbers;
+        self.load(batch)
+    }
+
     /// Hashes `batch` and makes it the current one, copying nothing yet. The previous batch must be done.
     ///
     /// The columns must have the schema's types; their names and metadata may differ.
     pub fn load(&mut self, batch: RecordBatch) -> Result<(), ArrowError> {
         if self.current.is_some() {
             return invalid("a batch was loaded before the previous one was done".into());
+        }
+        if self.keys.is_empty() && self.lanes.len() > 1 && self.numbers.len() != batch.num_rows() {
+            return invalid("a batch does not name the lane of each row".into());
         }
         let (expected, found) = (self.schema.fields().len(), batch.num_columns());
         if found != expected {
@@ -150,7 +177,13 @@ impl Partitioner {
         } else {
             let keys = self.keys.iter().map(|&key| window.column(key));
             let out = &mut self.lane_of_row;
-            self.level.lanes(self.isa, keys, rows, lanes as u32, out);
+            if self.keys.is_empty() {
+                let numbers = &self.numbers[first_row..first_row + rows];
+                out.clear();
+                out.extend(numbers.iter().map(|&number| u32::from(number) % lanes as u32));
+            } else {
+                self.level.lanes(self.isa, keys, rows, lanes as u32, out);
+            }
             self.groups.rebuild(self.isa, out, lanes);
             window.columns().iter().for_each(|array| prefetch::lengths(&Column::of(array)));
         }

@@ -62,7 +62,16 @@ impl LaneAction {
         name
     }
 
-    pub(crate) fn encode(&self) -> Action {
+    /// The lane that it is for.
+    pub fn partition(&self) -> usize {
+        match self {
+            Self::Acknowledge(body) => body.partition,
+            Self::Close(body) => body.partition,
+        }
+    }
+
+    /// As a call of its own.
+    pub fn encode(&self) -> Action {
         match self {
             Self::Acknowledge(body) => Action::new(ACKNOWLEDGE, to_json(body)),
             Self::Close(body) => Action::new(CLOSE, to_json(body)),
@@ -73,7 +82,8 @@ impl LaneAction {
         Action::new(BATCH, to_json(&Vec::from_iter(actions)))
     }
 
-    pub(super) fn decode(Action { r#type: kind, body }: &Action) -> Option<Result<Vec<Self>>> {
+    /// All that a call asks for. It is `None` if the action is not the exchange's.
+    pub fn decode(Action { r#type: kind, body }: &Action) -> Option<Result<Vec<Self>>> {
         let actions = match kind.as_str() {
             ACKNOWLEDGE => serde_json::from_slice(body).map(|body| vec![Self::Acknowledge(body)]),
             CLOSE => serde_json::from_slice(body).map(|body| vec![Self::Close(body)]),
@@ -91,7 +101,7 @@ impl LaneAction {
 
     /// Has `act` do all that `action` asks for, up to the first error, and returns the call's answer.
     /// It is `None` if the action is not the exchange's.
-    pub fn carry_out(
+    pub(crate) fn carry_out(
         action: &Action,
         mut act: impl FnMut(&Self) -> Reply<()>,
     ) -> Option<Reply<Answer>> {
@@ -100,12 +110,17 @@ impl LaneAction {
             Ok(actions) => actions.iter().try_for_each(|action| act(action).map(|()| done += 1)),
             Err(error) => Err(error.into()),
         };
+        Some(Self::answer(action, done, outcome))
+    }
+
+    /// The answer to `action`, of which `done` parts were carried out before `outcome`.
+    pub fn answer(action: &Action, done: usize, outcome: Reply<()>) -> Reply<Answer> {
         if action.r#type != BATCH || done == 0 {
-            return Some(outcome.map(|()| stream::empty().boxed()));
+            return outcome.map(|()| stream::empty().boxed());
         }
         let receipt = arrow_flight::Result::new(to_json(&Receipt { done }));
         let answer = [Ok(receipt)].into_iter().chain(outcome.err().map(Err));
-        Some(Ok(stream::iter(answer).boxed()))
+        Ok(stream::iter(answer).boxed())
     }
 }
 

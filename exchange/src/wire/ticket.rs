@@ -1,5 +1,5 @@
-//! DoGet tickets: `name/3` for any Flight client, and `name/3?page=0&window=1048576` for an
-//! exchange client.
+//! DoGet tickets: `name/3` and `name/3?from=1000` for any Flight client, and
+//! `name/3?page=0&window=1048576` for an exchange client.
 
 use std::fmt;
 
@@ -10,6 +10,8 @@ use crate::{Error, Result};
 pub(crate) struct Ticket {
     pub name: String,
     pub lane: usize,
+    /// The rows that a plain reader skips.
+    pub from_row: u64,
     pub resume: Option<Resume>,
 }
 
@@ -31,8 +33,18 @@ impl Ticket {
         let (name, rest) = text.rsplit_once('/').ok_or_else(|| garbled("it has no '/'"))?;
         let (lane, options) = rest.split_once('?').map_or((rest, None), |(l, o)| (l, Some(o)));
         let lane = number(lane).ok_or_else(|| garbled("the partition is not a number"))?;
-        let resume = options.map(Resume::parse).transpose().map_err(|why| garbled(&why))?;
-        Ok(Self { name: name.to_owned(), lane, resume })
+        let mut ticket = Self { name: name.to_owned(), lane, from_row: 0, resume: None };
+        match options.map(|options| (options, options.strip_prefix("from="))) {
+            Some((_, Some(row))) => {
+                ticket.from_row =
+                    number(row).ok_or_else(|| garbled("from takes a row's number"))?;
+            }
+            Some((options, None)) => {
+                ticket.resume = Some(Resume::parse(options).map_err(|why| garbled(&why))?);
+            }
+            None => {}
+        }
+        Ok(ticket)
     }
 }
 
@@ -48,7 +60,11 @@ impl Resume {
                 Some(("compression", value)) => {
                     compression = value.parse().map_err(|_| "the compression is unknown")?;
                 }
-                _ => return Err("its options are page, window and compression".to_owned()),
+                _ => {
+                    return Err(
+                        "its options are page, window and compression, or else from".to_owned()
+                    );
+                }
             }
         }
         let (page, window_bytes) = page.zip(window).ok_or("page and window must be numbers")?;
@@ -67,6 +83,7 @@ impl fmt::Display for Ticket {
             Some(Resume { page, window_bytes, compression }) => {
                 write!(f, "?page={page}&window={window_bytes}&compression={compression}")
             }
+            None if self.from_row > 0 => write!(f, "?from={}", self.from_row),
             None => Ok(()),
         }
     }
@@ -85,7 +102,7 @@ mod tests {
     #[test]
     fn names_may_hold_slashes_and_question_marks() {
         let ticket = Ticket::parse("a/b?c/12".as_bytes()).unwrap();
-        assert_eq!(ticket, Ticket { name: "a/b?c".into(), lane: 12, resume: None });
+        assert_eq!(ticket, Ticket { name: "a/b?c".into(), lane: 12, from_row: 0, resume: None });
     }
 
     #[test]
@@ -96,6 +113,7 @@ mod tests {
             (b"orders/+1", "not a number"),
             (b"orders/99999999999999999999999", "not a number"),
             (b"\xff/0", "not UTF-8"),
+            (b"orders/0?from=-1", "a row's number"),
             (b"orders/0?page=1", "page and window"),
             (b"orders/0?page=1&window=2&x=3", "its options are"),
         ] {

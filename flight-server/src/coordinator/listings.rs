@@ -25,7 +25,8 @@ pub(super) fn schema(listing: Listing) -> SchemaRef {
         }
         Listing::Queries => "id state #elapsed_ms #rows #network_bytes #attempt sql error",
         Listing::Exchanges => {
-            "name #partition state #readers #rows_in #rows_out #buffered_bytes #spilled_bytes error"
+            "name #partition state #readers #rows_in #rows_out #buffered_bytes #spilled_bytes error \
+             node"
         }
     };
     let field = |column: &str| match column.strip_prefix('#') {
@@ -43,10 +44,11 @@ pub(crate) struct Listings {
 }
 
 impl Listings {
-    pub fn json(&self, listing: Listing) -> Vec<Value> {
+    pub async fn json(&self, listing: Listing) -> Vec<Value> {
         match listing {
             Listing::Queries => self.history.all().iter().map(|query| query.summary()).collect(),
             Listing::Exchanges => {
+                self.exchanges.refresh().await;
                 self.exchanges.all().iter().map(|named| named.summary()).collect()
             }
             Listing::Workers => (self.cluster.all().iter())
@@ -63,8 +65,8 @@ impl Listings {
         }
     }
 
-    pub(super) fn rows(&self, listing: Listing) -> Result<RecordBatch> {
-        let mut rows = self.json(listing);
+    pub(super) async fn rows(&self, listing: Listing) -> Result<RecordBatch> {
+        let mut rows = self.json(listing).await;
         if listing == Listing::Exchanges {
             let partitions = |mut exchange: Value| {
                 let Value::Array(mut partitions) = exchange["partitions"].take() else {

@@ -3,17 +3,21 @@
 //! | the call is about | it goes to |
 //! |---|---|
 //! | a statement, or its result's ticket | `sql` and `results` |
-//! | a named exchange | `named` |
+//! | describing a named exchange, or uploading to it | `named` |
+//! | reading a partition of one, or of a result on the workers | `homes`, and perhaps the `relay` |
 //! | a task's buffer, whose name begins with `@` | the node's own exchange service |
 //! | a worker that joins | the coordinator's `cluster` |
 //!
 //! `transport` brings the calls, and `service` is the trait that tonic wants.
 
 mod actions;
+mod endpoints;
+mod homes;
 mod messages;
 mod metadata;
 mod named;
 mod prepared;
+mod relay;
 mod results;
 mod service;
 mod session_options;
@@ -23,12 +27,13 @@ mod transport;
 
 use std::sync::Arc;
 
+use arrow_flight::flight_descriptor::DescriptorType;
 use arrow_flight::flight_service_server::FlightService;
 use arrow_flight::{
     Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo,
     HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
 };
-use flightx_exchange::internal::{LaneAction, act, respond, ticket_buffer};
+use flightx_exchange::internal::{LaneAction, plain_schema, respond, ticket_lane};
 use flightx_sql::INTERNAL_PREFIX;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
@@ -36,11 +41,13 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
+use self::endpoints::Origin;
+use self::relay::Relay;
 use self::sql::Sql;
 pub(crate) use self::transport::serve;
 use crate::coordinator::Coordinator;
 use crate::node::{Node, listener};
-use crate::protocol::{self, Hello, Wire};
+use crate::protocol::{self, Hello, RESULT_PREFIX, Wire};
 use crate::security::{Rights, offered_token};
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -50,11 +57,11 @@ struct Front {
     node: Arc<Node>,
     /// A worker has none.
     sql: Option<Sql>,
+    relay: Relay,
 }
 
 fn rights<T>(request: &Request<T>) -> Rights {
-    let none = Rights { client: false, node: false, owner: false };
-    request.extensions().get().copied().unwrap_or(none)
+    request.extensions().get().copied().unwrap_or_default()
 }
 
 fn one<T: Send + 'static>(message: T) -> Replies<T> {
@@ -63,7 +70,7 @@ fn one<T: Send + 'static>(message: T) -> Replies<T> {
 
 impl Front {
     fn new(node: Arc<Node>, coordinator: Option<Arc<Coordinator>>) -> Self {
-        Self { node, sql: coordinator.map(Sql::new) }
+        Self { relay: Relay::new(Arc::clone(&node)), node, sql: coordinator.map(Sql::new) }
     }
 
     fn coordinator(&self) -> Result<&Sql, Status> {
@@ -113,17 +120,21 @@ impl Front {
 
     async fn list_flights(&self, request: Request<Criteria>) -> Reply<Replies<FlightInfo>> {
         let all = self.for_client(&request)?.coordinator.exchanges.all();
-        Ok(Response::new(stream::iter(all).map(|named| Ok(named::flight_info(&named)?)).boxed()))
+        let origin = Origin::of(&request);
+        Ok(Response::new(
+            stream::iter(all).map(move |named| Ok(named::flight_info(&named, &origin)?)).boxed(),
+        ))
     }
 
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
         let sql = self.for_client(&request)?;
+        let origin = Origin::of(&request);
         if let Some(named) = named::described(&sql.coordinator.exchanges, request.get_ref())? {
             named.ready().await?;
-            return Ok(Response::new(named::flight_info(&named)?));
+            return Ok(Response::new(named::flight_info(&named, &origin)?));
         }
         let call = sql.sessions.call(&request)?;
-        let info = sql.flight_info(&call.caller, request.into_inner()).await?;
+        let info = sql.flight_info(&call.caller, request.into_inner(), &origin).await?;
         sql.sessions.reply(&call, info)
     }
 
@@ -139,7 +150,7 @@ impl Front {
     async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
         let sql = self.for_client(&request)?;
         let schema = match named::described(&sql.coordinator.exchanges, request.get_ref())? {
-            Some(named) => flightx_exchange::internal::plain_schema(named.ready().await?.schema()),
+            Some(named) => plain_schema(&*named.ready().await?),
             None => sql.schema(&sql.sessions.call(&request)?.caller, request.into_inner()).await?,
         };
         Ok(Response::new(SchemaResult { schema: messages::schema_bytes(&schema)? }))
@@ -151,12 +162,12 @@ impl Front {
             let sql = self.for_client(&request)?;
             return Ok(respond(sql.results.take(ticket)?.into_messages()));
         }
-        let name = ticket_buffer(ticket)?;
-        if name.starts_with(INTERNAL_PREFIX) {
+        let (name, partition) = ticket_lane(ticket)?;
+        if name.starts_with(INTERNAL_PREFIX) && !name.starts_with(RESULT_PREFIX) {
             Self::check_node(&request)?;
             return self.node.buffers.do_get(request).await;
         }
-        named::read(&self.for_client(&request)?.coordinator.exchanges, &name, request).await
+        self.read_partition(request, &name, partition).await
     }
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Replies<PutResult>> {
@@ -168,9 +179,9 @@ impl Front {
         let descriptor = descriptor
             .ok_or_else(|| Status::invalid_argument("an upload must begin with a descriptor"))?;
         let messages = one(first).chain(messages).boxed();
-        let result = match named::described(&sql.coordinator.exchanges, &descriptor)? {
-            Some(named) => named::upload(&named, messages).await?,
-            None => sql.put(&call.caller, &descriptor, messages).await?,
+        let result = match descriptor.r#type() {
+            DescriptorType::Cmd => sql.put(&call.caller, &descriptor, messages).await?,
+            _ => named::upload(&sql.coordinator.exchanges, &descriptor.path, messages).await?,
         };
         sql.sessions.reply(&call, one(result))
     }
@@ -199,16 +210,8 @@ impl Front {
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Replies<arrow_flight::Result>> {
-        let on_lane = |action: &LaneAction| {
-            if action.buffer().starts_with(INTERNAL_PREFIX) {
-                Self::check_node(&request)?;
-                return Ok(act(&self.node.buffers, action)?);
-            }
-            let exchanges = &self.for_client(&request)?.coordinator.exchanges;
-            Ok(act(&exchanges.get(action.buffer())?.service, action)?)
-        };
-        if let Some(answer) = LaneAction::carry_out(request.get_ref(), on_lane) {
-            return answer.map(Response::new);
+        if let Some(actions) = LaneAction::decode(request.get_ref()) {
+            return self.act_on_lanes(&request, &actions?).await;
         }
         if request.get_ref().r#type == actions::STATUS {
             let status = match &self.sql {

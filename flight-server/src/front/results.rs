@@ -3,19 +3,19 @@
 //! A ticket is good for one read. Dropping an answer that was never read also cancels its query.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use arrow_flight::{FlightDescriptor, FlightEndpoint, FlightInfo, Ticket};
 use parking_lot::Mutex;
 
-use crate::coordinator::Answer;
-use crate::protocol::Notes;
+use super::endpoints::Origin;
+use crate::Result;
+use crate::coordinator::{
+    Answer, Coordinator, MAX_WAITING_RESULTS, RESULT_LIFETIME, used_or_expired,
+};
+use crate::protocol::{Notes, RESULT_PREFIX};
 use crate::security::unguessable;
-use crate::{Error, Result};
 
-const PREFIX: &str = "@result:";
-const MAX_WAITING: usize = 2048;
-const LIFETIME: Duration = Duration::from_secs(600);
 /// A larger descriptor is sent back empty: clients take only a few MiB in a message, and
 /// pyarrow refuses an answer that has none.
 const MAX_ECHOED_BYTES: usize = 1 << 20;
@@ -24,12 +24,19 @@ const MAX_ECHOED_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub(super) struct Results(Mutex<VecDeque<(String, Instant, Answer)>>);
 
+/// Whether it is one of these, and not that of a result on the workers.
 pub(super) fn is_ticket(ticket: &[u8]) -> bool {
-    ticket.starts_with(PREFIX.as_bytes())
+    ticket.starts_with(RESULT_PREFIX.as_bytes()) && !ticket.contains(&b'/')
 }
 
 impl Results {
-    pub fn offer(&self, answer: Answer, descriptor: FlightDescriptor) -> Result<FlightInfo> {
+    pub async fn offer(
+        &self,
+        coordinator: &Coordinator,
+        answer: Answer,
+        descriptor: FlightDescriptor,
+        origin: &Origin,
+    ) -> Result<FlightInfo> {
         let notes = Notes { query_id: answer.query_id(), plan: answer.is_plan() };
         let mut info = FlightInfo::new()
             .try_with_schema(&answer.schema())?
@@ -38,12 +45,18 @@ impl Results {
         let is_small = descriptor.cmd.len() <= MAX_ECHOED_BYTES;
         info.flight_descriptor =
             Some(if is_small { descriptor } else { FlightDescriptor::new_cmd("") });
-        if matches!(answer, Answer::Nothing | Answer::Exchange(_)) {
-            return Ok(info);
-        }
-        let ticket = format!("{PREFIX}{}", unguessable());
+        let answer = match answer {
+            Answer::Nothing | Answer::Exchange(_) => return Ok(info),
+            Answer::Query(pending) if pending.is_on_workers() => {
+                let result = pending.offer_on_workers(&coordinator.statements).await?;
+                let endpoints = origin.endpoints(&result.name, result.endpoints(), &result.homes);
+                return Ok(info.with_endpoints(endpoints).with_ordered(false));
+            }
+            other => other,
+        };
+        let ticket = format!("{RESULT_PREFIX}{}", unguessable());
         let mut waiting = self.0.lock();
-        let _evicted = (waiting.len() == MAX_WAITING).then(|| waiting.pop_front());
+        let _evicted = (waiting.len() == MAX_WAITING_RESULTS).then(|| waiting.pop_front());
         waiting.push_back((ticket.clone(), Instant::now(), answer));
         Ok(info.with_endpoint(FlightEndpoint::new().with_ticket(Ticket::new(ticket))))
     }
@@ -51,15 +64,13 @@ impl Results {
     pub fn take(&self, ticket: &[u8]) -> Result<Answer> {
         let mut waiting = self.0.lock();
         let index = waiting.iter().rposition(|(known, ..)| known.as_bytes() == ticket);
-        index.and_then(|index| waiting.remove(index)).map(|(.., answer)| answer).ok_or_else(|| {
-            Error::not_found(
-                "this ticket has been used or has expired; a result is read once, within ten minutes, \
-                 unless it is an exchange with retain = true",
-            )
-        })
+        index
+            .and_then(|index| waiting.remove(index))
+            .map(|(.., answer)| answer)
+            .ok_or_else(used_or_expired)
     }
 
     pub fn expire(&self) {
-        self.0.lock().retain(|(_, offered, _)| offered.elapsed() < LIFETIME);
+        self.0.lock().retain(|(_, offered, _)| offered.elapsed() < RESULT_LIFETIME);
     }
 }

@@ -12,6 +12,7 @@ use arrow_flight::{FlightData, FlightDescriptor, FlightInfo, PutResult};
 use prost::Message;
 use tonic::Status;
 
+use super::endpoints::Origin;
 use super::messages::unsupported;
 use super::prepared::{self, PreparedStatements};
 use super::results::Results;
@@ -72,13 +73,14 @@ impl Sql {
         &self,
         caller: &Caller,
         descriptor: FlightDescriptor,
+        origin: &Origin,
     ) -> Result<FlightInfo, Status> {
         let execute =
             |sql, parameters| self.coordinator.statements.execute(caller.clone(), sql, parameters);
         let answer = match asked(&descriptor)? {
             // A Flight SQL client would read the endpoints of CREATE EXCHANGE, and so use them up.
             Asked::Text(sql) => match execute(sql, Vec::new()).await? {
-                Answer::Exchange(named) => return Ok(named::flight_info(&named)?),
+                Answer::Exchange(named) => return Ok(named::flight_info(&named, origin)?),
                 answer => answer,
             },
             Asked::Command(Command::CommandStatementQuery(query)) => {
@@ -90,7 +92,7 @@ impl Sql {
             }
             Asked::Command(command) => Answer::Rows(metadata::answer(caller, command).await?),
         };
-        Ok(self.results.offer(answer, descriptor)?)
+        Ok(self.results.offer(&self.coordinator, answer, descriptor, origin).await?)
     }
 
     pub async fn schema(

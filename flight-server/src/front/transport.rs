@@ -12,6 +12,7 @@ use bytes::Bytes;
 use flightx_exchange::MAX_MESSAGE_BYTES;
 use flightx_exchange::internal::serve_connection;
 use http_body::Frame;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::body::Body;
 use tonic::service::interceptor::InterceptedService;
@@ -26,11 +27,16 @@ use crate::node::Node;
 use crate::node::listener::{Accepted, Port};
 use crate::security::{Gate, offered_token};
 
-/// Serves Flight on `port`, until the coordinator has closed or the process's threads stop.
-pub(crate) async fn serve(port: Port, node: Arc<Node>, coordinator: Option<Arc<Coordinator>>) {
+/// Serves Flight on `port`, until `closing` has come and every call has been answered, or the process's
+/// threads stop.
+pub(crate) async fn serve(
+    port: Port,
+    node: Arc<Node>,
+    coordinator: Option<Arc<Coordinator>>,
+    closing: CancellationToken,
+) {
     let gate = node.gate.clone();
     let mut connections = port.open(node.resources.tls.acceptor("h2"));
-    let closing = coordinator.as_ref().map(|it| it.closing.clone()).unwrap_or_default();
     let service = FlightServiceServer::new(Front::new(node, coordinator))
         .max_decoding_message_size(MAX_MESSAGE_BYTES);
     let service = InterceptedService::new(service, move |request| admit(&gate, request));
@@ -42,6 +48,9 @@ pub(crate) async fn serve(port: Port, node: Arc<Node>, coordinator: Option<Arc<C
         let service = service.clone().map_request(move |mut request: http::Request<Body>| {
             request.extensions_mut().insert(addresses.clone());
             request.extensions_mut().insert(Arc::clone(&peer));
+            if let Some(authority) = request.uri().authority().cloned() {
+                request.extensions_mut().insert(authority);
+            }
             request.map(FailOnCancel)
         });
         open.spawn(serve_connection(stream, service, closing.clone().cancelled_owned()));
@@ -55,7 +64,7 @@ fn admit(gate: &Gate, mut request: Request<()>) -> Result<Request<()>, Status> {
     let offered =
         request.metadata().get("authorization").and_then(|value| offered_token(value.as_bytes()));
     let rights = gate.rights(offered.as_deref());
-    if !rights.client && !rights.node {
+    if !rights.client && !rights.homes {
         let fault = if offered.is_some() { "the token is wrong" } else { "a token is needed" };
         return Err(Status::unauthenticated(format!(
             "{fault}: clients give FLIGHTX_TOKEN, and workers FLIGHTX_CLUSTER_TOKEN"

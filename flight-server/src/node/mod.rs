@@ -3,9 +3,11 @@
 //! A [`Node`] takes a phase's tasks through three steps: [`Node::prepare`] and [`Node::publish`], then
 //! [`PhaseTasks::start`], then [`Node::release`]. It does as it is told, by `worker/orders.rs` on a
 //! worker and by `scheduler/execution.rs` on the coordinator. The nodes of one process share the
-//! [`Resources`] of `process`.
+//! [`Resources`] of `process`. What outside readers get from a node is in its `homes`, which outlive tasks.
 
 mod context;
+mod home;
+mod homes;
 pub(crate) mod listener;
 mod peers;
 mod phase_tasks;
@@ -20,6 +22,8 @@ use flightx_planner::compat;
 use parking_lot::Mutex;
 
 use self::context::SessionForTasks;
+pub(crate) use self::home::Home;
+use self::homes::NodeHomes;
 use self::peers::Peers;
 pub(crate) use self::phase_tasks::{NewTask, PhaseTasks};
 pub(crate) use self::process::{Process, Resources};
@@ -34,6 +38,9 @@ pub(crate) struct Node {
     pub gate: Gate,
     /// The output buffers of this node's tasks.
     pub buffers: ExchangeService,
+    pub homes: Arc<NodeHomes>,
+    /// Whether it is a worker in a process of its own.
+    is_alone: bool,
     peers: Arc<Peers>,
     /// From when each is published until its tasks have ended after its release.
     phases: Mutex<HashMap<PhaseId, Arc<PhaseTasks>>>,
@@ -46,6 +53,8 @@ impl Node {
     pub fn new(resources: &Arc<Resources>, gate: Gate, joined: Option<String>) -> Arc<Self> {
         Arc::new(Self {
             resources: Arc::clone(resources),
+            homes: Arc::default(),
+            is_alone: joined.is_some(),
             peers: Arc::new(Peers::new(resources, gate.cluster.clone(), joined)),
             gate,
             buffers: ExchangeService::new(),
@@ -66,10 +75,13 @@ impl Node {
     pub fn status(&self) -> NodeStatus {
         let phases = self.phases();
         let environment = self.resources.state.runtime_env();
+        let in_tasks: usize = phases.iter().map(|phase| phase.buffered_bytes()).sum();
+        // The nodes inside a server share one store, which the coordinator reports.
+        let homes_on_disk = if self.is_alone { self.resources.spill.used_bytes() } else { 0 };
         NodeStatus {
             tasks: phases.iter().map(|phase| phase.len()).sum(),
-            buffered_bytes: phases.iter().map(|phase| phase.buffered_bytes()).sum(),
-            spilled_bytes: environment.disk_manager.used_disk_space(),
+            buffered_bytes: in_tasks + self.homes.buffered_bytes(),
+            spilled_bytes: environment.disk_manager.used_disk_space() + homes_on_disk,
             memory_bytes: environment.memory_pool.reserved(),
             memory_limit_bytes: self.resources.memory_limit,
             totals: *self.totals.lock(),
@@ -96,7 +108,7 @@ impl Node {
         output: Option<OutputBuffer>,
         reporter: Box<dyn Reporter>,
     ) -> Result<PhaseTasks> {
-        let host = PhaseHost::new(spec, self.buffers.clone(), Arc::clone(&self.peers), reporter);
+        let host = PhaseHost::new(spec, self, reporter);
         PhaseTasks::new(&self.resources, host, context, tasks, output)
     }
 

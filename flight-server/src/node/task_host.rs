@@ -1,4 +1,4 @@
-//! What a node gives a task of the outside: its inputs, and a way to the scheduler.
+//! What a node gives a task of the outside: its inputs, its homes, and a way to the scheduler.
 //!
 //! The runtime knows only the [`Host`] trait. Here an input on the same node becomes a reference to
 //! its buffer, and one on another node a DoGet stream.
@@ -8,10 +8,14 @@ use std::sync::Arc;
 
 use datafusion::common::DataFusionError;
 use flightx_exchange::internal::until_released;
-use flightx_exchange::{ExchangeService, Source};
+use flightx_exchange::{ExchangeService, OutputBuffer, Reader, Source};
 use flightx_runtime::{Host, KeyFilter};
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 use tokio::sync::SetOnce;
 
+use super::Node;
+use super::homes::NodeHomes;
 use super::peers::Peers;
 use crate::protocol::{PhaseSpec, TaskId, TaskInput, TaskSpec};
 use crate::{Error, Result};
@@ -21,12 +25,15 @@ pub(crate) trait Reporter: Send + Sync {
     fn filter_part(&self, task: TaskId, id: usize, part: KeyFilter);
 
     fn splits_wanted(&self, task: TaskId, scan: usize);
+
+    fn take_turns(&self, task: TaskId, rows: usize) -> BoxFuture<'static, Result<usize>>;
 }
 
 /// What the hosts of one phase share on one node.
 pub(super) struct PhaseHost {
     pub spec: PhaseSpec,
     pub buffers: ExchangeService,
+    homes: Arc<NodeHomes>,
     peers: Arc<Peers>,
     reporter: Box<dyn Reporter>,
     /// Once one node has released the phase, all the others do.
@@ -39,13 +46,15 @@ pub(super) struct TaskHost {
 }
 
 impl PhaseHost {
-    pub fn new(
-        spec: PhaseSpec,
-        buffers: ExchangeService,
-        peers: Arc<Peers>,
-        reporter: Box<dyn Reporter>,
-    ) -> Arc<Self> {
-        Arc::new(Self { spec, buffers, peers, reporter, released: Arc::default() })
+    pub fn new(spec: PhaseSpec, node: &Node, reporter: Box<dyn Reporter>) -> Arc<Self> {
+        Arc::new(Self {
+            spec,
+            buffers: node.buffers.clone(),
+            homes: Arc::clone(&node.homes),
+            peers: Arc::clone(&node.peers),
+            reporter,
+            released: Arc::default(),
+        })
     }
 
     fn source(&self, input: &TaskInput, lane: usize) -> Result<Source> {
@@ -76,7 +85,7 @@ impl Host for TaskHost {
             Ok(_) => Error::failed(format!("a task was given no input from fragment {fragment}")),
             Err(error) => error,
         };
-        Err(DataFusionError::External(Box::new(flightx_exchange::Error::from(error))))
+        Err(external(error))
     }
 
     fn report_filter(&self, id: usize, part: KeyFilter) {
@@ -86,4 +95,20 @@ impl Host for TaskHost {
     fn want_splits(&self, scan: usize) {
         self.phase.reporter.splits_wanted(self.spec.id, scan);
     }
+
+    fn take_turns(&self, rows: usize) -> BoxFuture<'static, Result<usize, DataFusionError>> {
+        self.phase.reporter.take_turns(self.spec.id, rows).map_err(external).boxed()
+    }
+
+    fn home_buffer(&self, id: u64) -> Result<OutputBuffer, DataFusionError> {
+        self.phase.homes.get(id).and_then(|home| home.buffer()).map_err(external)
+    }
+
+    fn home_readers(&self, id: u64) -> Result<Vec<Reader>, DataFusionError> {
+        self.phase.homes.get(id).and_then(|home| home.readers()).map_err(external)
+    }
+}
+
+fn external(error: Error) -> DataFusionError {
+    DataFusionError::External(Box::new(flightx_exchange::Error::from(error)))
 }

@@ -1,11 +1,14 @@
 //! What the server's front and flightx's own client agree on, beyond Flight SQL.
 //!
-//! Other clients may ignore both, and `docs/clients.md` describes them for those that do not.
+//! Other clients may ignore all of it, and `docs/clients.md` describes them for those that do not.
 
 use serde::{Deserialize, Serialize};
 
 /// The cookie that names a SQL session.
 pub(crate) const COOKIE: &str = "flightx_session";
+
+/// The location of an endpoint that means "where you asked".
+pub(crate) const SAME_CONNECTION: &str = "arrow-flight-reuse-connection://?";
 
 /// The `app_metadata` of a statement's FlightInfo, as JSON.
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use arrow_flight::FlightData;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,6 +18,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{MissedTickBehavior, interval};
 use tonic::Streaming;
 
+use super::calls::Calls;
 use crate::{Error, Result};
 
 pub(crate) const HEARTBEAT: Duration = Duration::from_millis(250);
@@ -49,6 +51,7 @@ pub(crate) enum Ending {
 
 #[derive(Default)]
 pub(crate) struct Link {
+    pub calls: Calls,
     unconfirmed: Mutex<Unconfirmed>,
     has_more: Notify,
     received: AtomicU64,
@@ -72,6 +75,17 @@ impl Link {
         all.push(encode(message, body));
         self.unconfirmed.lock().messages.extend(all);
         self.has_more.notify_one();
+    }
+
+    /// Sends at once the message that `make` makes of a call's number. The answer need not be awaited.
+    pub fn call<M: Serialize, F: FnOnce(u64) -> M>(
+        &self,
+        make: F,
+        body: Bytes,
+    ) -> BoxFuture<'static, Result<usize>> {
+        let (call, answer) = self.calls.begin();
+        self.send(&make(call), body);
+        Box::pin(answer)
     }
 
     fn whole_body(&self, last_piece: Bytes) -> Bytes {

@@ -8,13 +8,16 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
+use flightx_exchange::ErrorKind;
 use flightx_planner::plan::TaskStats;
 use serde::{Deserialize, Serialize};
 
+use super::homes::{EndpointNews, HomeOrder, HomePulse, HomeReport};
 use super::ids::{NodeId, PhaseId, QueryId, TaskId};
+use crate::Error;
 
 /// Raised with every change to these messages, to the encoding of plans, or to the hash.
-const PROTOCOL: u32 = 2;
+const PROTOCOL: u32 = 3;
 
 /// Nodes of different builds may plan or hash differently, and must not work together.
 pub(crate) fn build() -> String {
@@ -30,6 +33,8 @@ pub(crate) struct Hello {
     /// Random, and new whenever the worker has dropped its tasks.
     pub id: String,
     pub url: String,
+    /// Where clients reach it, if not at `url`.
+    pub client_url: Option<String>,
     pub cores: usize,
     /// Set when it takes up a broken link: the messages that it has had.
     pub received: Option<u64>,
@@ -42,11 +47,24 @@ pub(crate) struct Hello {
 pub(crate) struct Welcome {
     pub name: String,
     pub received: u64,
+    /// By this the worker knows the clients' token, if there is one.
+    pub token_digest: Option<[u8; 32]>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToWorker {
-    Heartbeat,
+    Heartbeat {
+        /// The exchanges and results that have a starved reader on another worker.
+        starved: Vec<u64>,
+    },
+    Home {
+        call: u64,
+        order: HomeOrder,
+    },
+    Answer {
+        call: u64,
+        number: usize,
+    },
     /// The body is a [`PrepareBody`].
     Prepare {
         phase: Box<PhaseSpec>,
@@ -80,10 +98,28 @@ pub(crate) enum FromWorker {
     Heartbeat {
         status: NodeStatus,
         tasks: Vec<TaskUpdate>,
+        homes: Vec<HomePulse>,
+    },
+    Answer {
+        call: u64,
+        fault: Option<Fault>,
+    },
+    HomeReports(Vec<HomeReport>),
+    /// A result's home has heard from its reader.
+    Endpoint {
+        call: u64,
+        result: String,
+        news: EndpointNews,
+    },
+    /// The answer is the first of the turns.
+    TurnsWanted {
+        call: u64,
+        task: TaskId,
+        rows: usize,
     },
     Prepared {
         phase: PhaseId,
-        refusal: Option<Refusal>,
+        refusal: Option<Fault>,
     },
     SplitsWanted {
         task: TaskId,
@@ -163,10 +199,23 @@ pub(crate) struct EncodedTask {
     pub split_batches: Vec<Bytes>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Refusal {
+/// An error on its way to another node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Fault {
+    pub kind: ErrorKind,
     pub message: String,
-    pub is_out_of_memory: bool,
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self { kind: error.kind(), message: error.to_string() }
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        Self::new(fault.kind, fault.message)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -8,9 +8,12 @@ mod tls;
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tonic::Request;
 use tonic::metadata::AsciiMetadataValue;
@@ -126,6 +129,10 @@ impl Token {
         self.0.as_bytes().ct_eq(offered.as_bytes()).into()
     }
 
+    pub fn digest(&self) -> [u8; 32] {
+        Sha256::digest(&self.0).into()
+    }
+
     pub fn header(&self) -> Result<AsciiMetadataValue> {
         let printable = !self.0.is_empty() && self.0.bytes().all(|byte| byte.is_ascii_graphic());
         let value = format!("Bearer {}", self.0).parse::<AsciiMetadataValue>().ok();
@@ -163,23 +170,39 @@ pub(crate) struct Gate {
     pub cluster: Option<Token>,
     /// Known only to the client that the server hands to its own process.
     pub owner: Token,
+    /// On a worker: the digest of the token that its coordinator asks of clients.
+    learned: Arc<Mutex<Option<[u8; 32]>>>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Rights {
     pub client: bool,
     pub node: bool,
     pub owner: bool,
+    /// To read the partitions that a worker is the home of. The coordinator's relay has it as a node.
+    pub homes: bool,
 }
 
 impl Gate {
+    pub fn new(client: Option<Token>, cluster: Option<Token>) -> Self {
+        Self { client, cluster, owner: Token::random(), learned: Arc::default() }
+    }
+
+    pub fn learn(&self, digest: Option<[u8; 32]>) {
+        *self.learned.lock() = digest;
+    }
+
     pub fn rights(&self, offered: Option<&str>) -> Rights {
         let is = |token: &Token| offered.is_some_and(|offered| token.matches(offered));
         let owner = is(&self.owner);
-        Rights {
-            client: owner || self.client.as_ref().is_none_or(is),
-            node: self.cluster.as_ref().is_none_or(is),
-            owner,
-        }
+        let client = owner || self.client.as_ref().is_none_or(is);
+        let node = self.cluster.as_ref().is_none_or(is);
+        let is_reader = match *self.learned.lock() {
+            Some(digest) => {
+                offered.is_some_and(|offered| Sha256::digest(offered)[..].ct_eq(&digest).into())
+            }
+            None => client,
+        };
+        Rights { client, node, owner, homes: is_reader || node || owner }
     }
 }

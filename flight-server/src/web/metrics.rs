@@ -79,7 +79,25 @@ pub(super) fn render(coordinator: &Coordinator) -> Result<String, std::fmt::Erro
         }
         registry.register(name, help, family);
     }
+    let homes = Family::<[(&str, String); 2], Gauge>::default();
+    for named in coordinator.exchanges.all() {
+        for (node, partitions) in named.partitions_by_node() {
+            homes
+                .get_or_create(&[("exchange", escaped(&named.spec.name)), ("node", node)])
+                .set(partitions as i64);
+        }
+    }
+    registry.register(
+        "exchange_partitions",
+        "The partitions of a named exchange that the node serves",
+        homes,
+    );
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)?;
     Ok(text)
+}
+
+/// prometheus-client writes a label's value as it is given.
+fn escaped(label: &str) -> String {
+    label.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
 }

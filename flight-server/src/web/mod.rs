@@ -32,7 +32,9 @@ pub(crate) fn start(port: Port, guard: Guard, coordinator: Arc<Coordinator>) -> 
     let tls = coordinator.node.resources.tls.acceptor("http/1.1");
     let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
     let list = |key: &'static str, listing| {
-        get(async move |State(shared): Shared| Json(json!({ key: shared.listings.json(listing) })))
+        get(async move |State(shared): Shared| {
+            Json(json!({ key: shared.listings.json(listing).await }))
+        })
     };
     let files = assets::ASSETS.iter().fold(Router::new(), |router, &(path, kind, content)| {
         router.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], content)))

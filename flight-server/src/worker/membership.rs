@@ -32,13 +32,15 @@ pub(crate) struct Membership {
     coordinator: String,
     endpoint: Endpoint,
     advertised: String,
+    /// Where clients reach the worker, if not where the nodes do.
+    pub client_url: Option<String>,
     trust: Trust,
 }
 
 impl Membership {
     pub fn new(node: Arc<Node>, coordinator: String, url: String, trust: Trust) -> Result<Self> {
         let endpoint = tuned_endpoint(node.resources.tls.endpoint(&coordinator, trust)?);
-        Ok(Self { node, coordinator, endpoint, advertised: url, trust })
+        Ok(Self { node, coordinator, endpoint, advertised: url, client_url: None, trust })
     }
 
     /// Joins. The future that it returns does the work, until the worker has drained or is refused.
@@ -121,6 +123,7 @@ impl Membership {
             version: protocol::build(),
             id: id.to_owned(),
             url: self.advertised.clone(),
+            client_url: self.client_url.clone(),
             cores: resources.cores,
             received,
             owner: (self.trust == Trust::OwnCertificate).then(|| gate.owner.reveal().to_owned()),
@@ -135,6 +138,8 @@ impl Membership {
         let mut incoming = client.do_exchange(request).await.map_err(refused)?.into_inner();
         let hung_up = || Error::unavailable(format!("{} hung up", self.coordinator));
         let welcome = incoming.message().await.map_err(refused)?.ok_or_else(hung_up)?;
-        Ok((Wire { incoming, outgoing }, protocol::decode(&welcome)?))
+        let welcome: Welcome = protocol::decode(&welcome)?;
+        gate.learn(welcome.token_digest);
+        Ok((Wire { incoming, outgoing }, welcome))
     }
 }

@@ -1,8 +1,9 @@
 //! A worker: a node that runs the tasks that its coordinator gives it.
 //!
 //! This file starts and stops one in a process of its own. `membership` keeps its control stream to the
-//! coordinator open, and `orders` does what arrives on it.
+//! coordinator open, and `orders` and `homes` do what arrives on it.
 
+mod homes;
 mod membership;
 mod orders;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 pub(crate) use self::membership::Membership;
 use crate::node::listener::{self, Port};
@@ -26,6 +28,7 @@ pub struct WorkerBuilder {
     join: String,
     listen: String,
     advertise: Option<String>,
+    client_url: Option<String>,
     node: NodeOptions,
 }
 
@@ -38,6 +41,9 @@ pub struct Worker {
     /// `Ok` once it has drained, and `Err` once it has been refused for good.
     ended: watch::Receiver<Option<Result<()>>>,
     node: Arc<Node>,
+    /// Tells the Flight service to close each connection once its calls have been answered.
+    closing: CancellationToken,
+    serving: TaskTracker,
     _process: Process,
 }
 
@@ -51,6 +57,13 @@ impl WorkerBuilder {
     /// The URL at which the other nodes reach this one, if not where it listens.
     pub fn advertise(mut self, url: impl Into<String>) -> Self {
         self.advertise = Some(url.into());
+        self
+    }
+
+    /// The URL at which clients read the partitions that this worker serves, if not where the other
+    /// nodes reach it.
+    pub fn client_url(mut self, url: impl Into<String>) -> Self {
+        self.client_url = Some(url.into());
         self
     }
 
@@ -68,31 +81,45 @@ impl WorkerBuilder {
         let drain_timeout = self.node.drain_timeout;
         let (end, ended) = watch::channel(None);
         let drain = draining.clone();
+        let closing = CancellationToken::new();
+        let serving = TaskTracker::new();
+        let close = closing.clone();
+        let services = serving.clone();
         let started = process.resources.on_io(async move {
             let security = &self.node.security;
             let address = listener::resolve(&self.listen).await?;
             security.require(address, &security.cluster_token, "FLIGHTX_CLUSTER_TOKEN")?;
-            if let Some(url) = &self.advertise {
+            for url in self.advertise.iter().chain(&self.client_url) {
                 resources.tls.endpoint(url, Trust::Authority)?;
             }
-            // Only `status` is open to clients here.
+            // Only `status` and the homes are open to clients here.
             let client = (security.token.clone())
                 .or_else(|| security.is_exposed(address).then(Token::random));
-            let gate =
-                Gate { client, cluster: security.cluster_token.clone(), owner: Token::random() };
+            let gate = Gate::new(client, security.cluster_token.clone());
             let node = Node::new(&resources, gate, Some(self.join.clone()));
             let port = Port::bind(address)?;
             let url = listener::url_of(port.address, resources.tls.is_on());
-            tokio::spawn(front::serve(port, Arc::clone(&node), None));
+            services.spawn(front::serve(port, Arc::clone(&node), None, close));
+            services.close();
             let advertised = self.advertise.unwrap_or_else(|| url.clone());
-            let membership =
+            let mut membership =
                 Membership::new(Arc::clone(&node), self.join, advertised, Trust::Authority)?;
+            membership.client_url = self.client_url;
             let serving = membership.join(drain).await?;
             tokio::spawn(async move { end.send_replace(Some(serving.await)) });
             Ok((url, node))
         });
         let (url, node) = started.await?;
-        Ok(Worker { url, draining, drain_timeout, ended, node, _process: process })
+        Ok(Worker {
+            url,
+            draining,
+            drain_timeout,
+            ended,
+            node,
+            closing,
+            serving,
+            _process: process,
+        })
     }
 }
 
@@ -103,6 +130,7 @@ impl Worker {
             join: coordinator.into(),
             listen: "127.0.0.1:0".to_owned(),
             advertise: None,
+            client_url: None,
             node: NodeOptions::default(),
         }
     }
@@ -112,11 +140,20 @@ impl Worker {
         &self.url
     }
 
-    /// Takes no new queries, and waits for those that it has, up to the drain timeout.
+    /// Takes no new queries, and waits for those that it has and for the readers of its partitions, up
+    /// to the drain timeout.
     pub async fn drain(&self) {
         self.draining.cancel();
         let mut ended = self.ended.clone();
-        let _ = tokio::time::timeout(self.drain_timeout, ended.wait_for(Option::is_some)).await;
+        let drained = async {
+            let _ = ended.wait_for(Option::is_some).await;
+            // A slow client may still lack pages that the buffer has long handed to its connection.
+            if self.node.homes.was_used() {
+                self.closing.cancel();
+                self.serving.wait().await;
+            }
+        };
+        let _ = tokio::time::timeout(self.drain_timeout, drained).await;
     }
 
     /// Returns if a coordinator that came back refuses this worker, as one of another build does.
@@ -138,6 +175,7 @@ impl Drop for Worker {
     /// Tasks that merely died with their threads would read as failed, and not be run again.
     fn drop(&mut self) {
         let reason = Error::unavailable(format!("the worker at {} is shutting down", self.url));
+        self.node.homes.close_all(&reason);
         for tasks in self.node.phases() {
             drop(self.node.release(tasks.id(), reason.clone()));
         }

@@ -9,16 +9,17 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use flightx_exchange::ErrorKind;
 use flightx_planner::codec;
 use flightx_runtime::{KeptStore, KeyFilter};
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
+use super::homes;
 use crate::node::{NewTask, Node, PhaseTasks, Reporter};
 use crate::protocol::{
-    FromWorker, Link, NO_BODY, PhaseId, PhaseSpec, PrepareBody, QueryId, Refusal, TaskId, TaskSpec,
+    Fault, FromWorker, Link, NO_BODY, PhaseId, PhaseSpec, PrepareBody, QueryId, TaskId, TaskSpec,
     ToWorker,
 };
 use crate::{Error, Result};
@@ -58,12 +59,18 @@ impl OrderHandler {
             phase.fail_abandoned();
             tasks.extend(phase.stats());
         }
-        FromWorker::Heartbeat { status: self.node.status(), tasks }
+        let homes = self.node.homes.all().iter().map(|home| home.pulse()).collect();
+        FromWorker::Heartbeat { status: self.node.status(), tasks, homes }
     }
 
     pub fn obey(self: &Arc<Self>, order: ToWorker, body: Bytes) {
         match order {
-            ToWorker::Heartbeat => {}
+            ToWorker::Heartbeat { starved } => homes::note_starved(&self.node, &starved),
+            ToWorker::Home { call, order } => {
+                let fault = homes::obey(&self.node, &self.link, order, body).err().map(Fault::from);
+                self.link.send(&FromWorker::Answer { call, fault }, NO_BODY);
+            }
+            ToWorker::Answer { call, number } => self.link.calls.answered(call, Ok(number)),
             ToWorker::Prepare { phase, tasks } => {
                 self.wanted.lock().insert(phase.id);
                 let kept = self.kept_for(&phase);
@@ -112,10 +119,7 @@ impl OrderHandler {
         let wanted = self.wanted.lock();
         if wanted.contains(&phase) {
             let published = prepared.and_then(|tasks| self.node.publish(tasks));
-            let refusal = published.err().map(|error| Refusal {
-                is_out_of_memory: error.kind() == ErrorKind::Exhausted,
-                message: error.to_string(),
-            });
+            let refusal = published.err().map(Fault::from);
             self.link.send(&FromWorker::Prepared { phase, refusal }, NO_BODY);
         }
     }
@@ -154,15 +158,23 @@ impl OrderHandler {
 
     pub fn drop_tasks(&self, reason: &Error) {
         self.kept.lock().clear();
+        self.node.homes.close_all(reason);
+        self.link.calls.end(reason);
         let phases = std::mem::take(&mut *self.wanted.lock());
         phases.into_iter().for_each(|phase| drop(self.node.release(phase, reason.clone())));
     }
 
-    /// Once `draining` is cancelled, asks for no more queries and waits for the last to end.
+    /// Once `draining` is cancelled, asks for no more queries and waits for the last to end, and
+    /// for its homes to be read.
     pub async fn drain_after(&self, draining: &CancellationToken) {
         draining.cancelled().await;
         self.link.send(&FromWorker::Draining, NO_BODY);
         self.dismissed.cancelled().await;
+        // A query that reads a home has a task here, dismissed or not.
+        while self.node.homes.is_needed() || !self.wanted.lock().is_empty() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        homes::report(&self.node, &self.link);
         // Long enough for the last statistics to leave.
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
@@ -178,5 +190,9 @@ impl Reporter for LinkReporter {
 
     fn splits_wanted(&self, task: TaskId, scan: usize) {
         self.0.send(&FromWorker::SplitsWanted { task, scan }, NO_BODY);
+    }
+
+    fn take_turns(&self, task: TaskId, rows: usize) -> BoxFuture<'static, Result<usize>> {
+        self.0.call(|call| FromWorker::TurnsWanted { call, task, rows }, NO_BODY)
     }
 }

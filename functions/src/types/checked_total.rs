@@ -49,7 +49,17 @@ fn magnitude(value: &ScalarValue) -> Result<i256> {
 }
 
 fn add(sum: &ScalarValue, value: &ScalarValue) -> Result<ScalarValue> {
-    if sum.is_null() { Ok(value.clone()) } else { sum.add_checked(value) }
+    if sum.is_null() { Ok(value.clone()) } else { Ok(typed_as(sum.add_checked(value)?, value)) }
+}
+
+/// Arrow gives a sum of decimals one digit more than its terms have.
+fn typed_as(result: ScalarValue, term: &ScalarValue) -> ScalarValue {
+    match (result, term) {
+        (ScalarValue::Decimal256(digits, ..), ScalarValue::Decimal256(_, precision, scale)) => {
+            ScalarValue::Decimal256(digits, *precision, *scale)
+        }
+        (other, _) => other,
+    }
 }
 
 impl Accumulator for CheckedTotal {
@@ -73,7 +83,7 @@ impl Accumulator for CheckedTotal {
                     _ => drop(seen.remove(&magnitude(&value)?)),
                 },
                 None if self.count == 0 => self.sum = ScalarValue::try_from(value.data_type())?,
-                None => self.sum = self.sum.sub_checked(&value)?,
+                None => self.sum = typed_as(self.sum.sub_checked(&value)?, &value),
             }
         }
         Ok(())

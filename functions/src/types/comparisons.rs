@@ -17,6 +17,7 @@ use datafusion::logical_expr::{
 
 use super::timestamps::{self, Meeting};
 use super::{decimals, extremes, floats, intervals, mixed};
+use crate::partitions;
 
 /// The functions and aggregates whose result depends on the order or equality of their arguments.
 const COMPARING_FUNCTIONS: &[&str] = &[
@@ -206,6 +207,10 @@ impl Comparisons<'_> {
             "least" => Some(&intervals::SHORTEST),
             "greatest" => Some(&intervals::LONGEST),
             "coalesce" | "nvl" | "nullif" => None,
+            name if name == partitions::SORT_BYTES.name => {
+                return call.args.iter_mut().filter_map(|key| self.key(key).then_some(())).count()
+                    > 0;
+            }
             _ => return false,
         };
         let is_united = self.arguments(call.func.name(), &mut call.args, false);

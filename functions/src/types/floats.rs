@@ -11,12 +11,12 @@ use arrow::array::{ArrayRef, ArrowNativeTypeOp, AsArray};
 use arrow::compute;
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, lit};
+use datafusion::logical_expr::{BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, lit};
 
 use super::exact::Exact;
-use super::kernel::{Kernel, map_array};
+use crate::kernel::{Kernel, map_array};
 
-pub(super) static KERNELS: [&Kernel; 2] = [&ONE_NAN, &SORT_KEY];
+pub(super) static KERNELS: [&Kernel; 3] = [&ONE_NAN, &SORT_KEY, &NULL_IF];
 
 /// Changes nothing but the bits of NaNs.
 pub(super) static ONE_NAN: Kernel = Kernel {
@@ -33,6 +33,36 @@ pub(super) static SORT_KEY: Kernel = Kernel {
     run: |args| map_array(&args[0], |floats| normalize(floats, true)),
     is_strict: true,
 };
+
+/// DataFusion's `nullif` tells the two zeros apart, so `x / nullif(v, 0)` could divide by -0.0.
+static NULL_IF: Kernel = Kernel {
+    name: "float_nullif",
+    result_type: |types| matches!(types, [one, other] if one == other).then(|| types[0].clone()),
+    run: null_if,
+    is_strict: false,
+};
+
+fn null_if(args: &[ColumnarValue]) -> Result<ColumnarValue> {
+    let arrays = ColumnarValue::values_to_arrays(args)?;
+    let is_equal =
+        compute::kernels::cmp::eq(&normalize(&arrays[0], true)?, &normalize(&arrays[1], true)?)?;
+    let kept = compute::nullif(&arrays[0], &is_equal)?;
+    match args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_))) {
+        true => ScalarValue::try_from_array(&kept, 0).map(ColumnarValue::Scalar),
+        false => Ok(ColumnarValue::Array(kept)),
+    }
+}
+
+/// Replaces `nullif` of floats, whose types must have been coerced. Says whether it has.
+pub(super) fn replace_nullif(expr: &mut Expr, schema: &DFSchema) -> bool {
+    let Expr::ScalarFunction(call) = expr else { return false };
+    let is_float = |arg: &Expr| arg.get_type(schema).is_ok_and(|kind| kind.is_floating());
+    if call.name() != "nullif" || !call.args.iter().all(is_float) {
+        return false;
+    }
+    call.func = NULL_IF.function();
+    true
+}
 
 /// A view may be planned for floats that coercion then makes another kind of number.
 fn same_float(types: &[DataType]) -> Option<DataType> {

@@ -13,7 +13,7 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator};
 use datafusion::physical_expr_common::datum::apply;
 
-use super::kernel::{Kernel, map_array};
+use crate::kernel::{Kernel, map_array};
 
 pub(super) static KERNELS: [&Kernel; 4] = [&ADD, &SUBTRACT, &MULTIPLY, &NEGATE];
 

@@ -16,7 +16,7 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, ColumnarValue, Expr, Operator, cast};
 use datafusion::physical_expr_common::datum::apply;
 
-use super::kernel::{Kernel, map_array};
+use crate::kernel::{Kernel, map_array};
 
 pub(super) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 const LENGTH_TYPE: DataType = DataType::Decimal128(38, 0);

@@ -23,7 +23,6 @@ mod groups;
 mod integers;
 mod interval_total;
 mod intervals;
-mod kernel;
 mod mixed;
 mod operators;
 mod rules;

@@ -15,7 +15,7 @@ use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, Union};
 use datafusion::optimizer::AnalyzerRule;
 
 use super::comparisons::Comparisons;
-use super::{decimals, groups, integers, mixed, sum, zones};
+use super::{decimals, floats, groups, integers, mixed, sum, timestamps, zones};
 use crate::sliding;
 
 #[derive(Debug)]
@@ -34,7 +34,9 @@ impl AnalyzerRule for BeforeCoercion {
             let schema = input_schema(&node);
             let comparisons = Comparisons { schema: &schema, session_zone };
             has_changed |= align_node(&mut node, &comparisons)?;
-            let node = rewrite_exprs(node, &|expr| comparisons.rewrite(expr))?;
+            let node = rewrite_exprs(node, &|expr| {
+                Ok(timestamps::avoid_nanoseconds(expr, &schema) || comparisons.rewrite(expr)?)
+            })?;
             has_changed |= node.transformed;
             match has_changed {
                 true => node.data.recompute_schema().map(Transformed::yes),
@@ -67,7 +69,9 @@ impl AnalyzerRule for AfterCoercion {
             let node = rewrite_exprs(node, &|expr| {
                 let is_checked = integers::check(expr, &schema)
                     || decimals::cast_exactly(expr)
-                    || sum::check(expr, &schema);
+                    || sum::check(expr, &schema)
+                    || timestamps::subtract_days(expr, &schema)
+                    || floats::replace_nullif(expr, &schema);
                 Ok(sliding::replace(expr, &schema) || is_checked)
             })?;
             node.transform_data(groups::unite_equals)

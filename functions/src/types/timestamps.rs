@@ -13,11 +13,11 @@ use arrow::datatypes::TimeUnit::{Microsecond, Nanosecond};
 use arrow::datatypes::{TimestampMicrosecondType, TimestampNanosecondType};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, ExprSchemable, cast};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
-use super::kernel::{Kernel, map_array};
 use super::zones::DEFAULT_ZONE;
+use crate::kernel::{Kernel, map_array};
 
 pub(super) static CLAMP: Kernel = Kernel {
     name: "clamp_to_nanoseconds",
@@ -52,6 +52,56 @@ pub fn is_far_literal(mut expr: &Expr) -> bool {
 
 fn text(expr: &Expr) -> Option<&str> {
     expr.as_literal()?.try_as_str()?
+}
+
+/// Subtracts two dates as counts of days. Where DataFusion estimates a filter, it takes their difference
+/// for a duration, and fails. Says whether `expr` has changed.
+pub(super) fn subtract_days(expr: &mut Expr, schema: &DFSchema) -> bool {
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Minus, right }) = expr else {
+        return false;
+    };
+    let is_date = |value: &Expr| matches!(value.get_type(schema), Ok(Date32 | Date64));
+    if !is_date(right) || !is_date(left) {
+        return false;
+    }
+    for date in [left, right] {
+        **date = cast(cast(cast(take(date), Date32), DataType::Int32), DataType::Int64);
+    }
+    true
+}
+
+/// Keeps nanoseconds out of `CAST(date_trunc('month', day) AS DATE)` and its like, whose type does not
+/// show them. Says whether `expr` has changed.
+pub(super) fn avoid_nanoseconds(expr: &mut Expr, schema: &DFSchema) -> bool {
+    let mut source = match expr {
+        Expr::Cast(outer)
+            if matches!(
+                outer.field.data_type(),
+                Date32 | Date64 | Timestamp(Microsecond, None)
+            ) =>
+        {
+            &mut *outer.expr
+        }
+        Expr::ScalarFunction(call) if call.name() == "date_part" && call.args.len() == 2 => {
+            &mut call.args[1]
+        }
+        _ => return false,
+    };
+    while matches!(source, Expr::ScalarFunction(call) if call.name() == "date_trunc" && call.args.len() == 2)
+    {
+        let Expr::ScalarFunction(call) = source else { return false };
+        if matches!(call.args[1].get_type(schema), Ok(Date32 | Date64)) {
+            call.args[1] = cast(take(&mut call.args[1]), Timestamp(Microsecond, None));
+            return true;
+        }
+        source = &mut call.args[1];
+    }
+    let is_plain = matches!(source.get_type(schema), Ok(Timestamp(_, None)));
+    let Some(operand) = widened_operand(source, schema).filter(|_| is_plain).cloned() else {
+        return false;
+    };
+    *source = cast(operand, Timestamp(Microsecond, None));
+    true
 }
 
 /// Values that are compared with each other, or of which one is chosen.

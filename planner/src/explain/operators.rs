@@ -182,6 +182,8 @@ fn step_details(step: &Step) -> Vec<String> {
             vec![format!("{routing} {}", list(step.exprs.iter().map(sql)))]
         }
         Op::KeepRows { id } | Op::KeptRows { id } => vec![format!("subplan = {id}")],
+        Op::Deal { partitions } => vec![counted(*partitions as u64, "partition")],
+        Op::Serve { homes } | Op::ExchangeScan { homes, .. } => vec![homes.to_string()],
         Op::CollectKeys { filters } => keyed(filters, "->"),
         Op::RuntimeFilter { filters } => keyed(filters, "in"),
         Op::Output { .. } | Op::ForgetOrder | Op::TableScan { .. } | Op::TableWriter { .. } => {

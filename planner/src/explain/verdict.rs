@@ -6,6 +6,7 @@ use flightx_tables::units::format_size;
 use serde::Serialize;
 
 use super::{FragmentReport, FragmentStats, TaskReport, count, duration, percent};
+use crate::compat;
 use crate::plan::Routing;
 
 /// Below this, start-up is all there is to see.
@@ -40,12 +41,15 @@ pub(super) fn of(fragments: &[FragmentReport]) -> Option<Verdict> {
     let started =
         || fragments.iter().filter_map(|fragment| Some((fragment, fragment.stats.as_ref()?)));
     started().next()?;
-    let client = fragments[0].stats.as_ref().map(client);
+    let serves = |fragment: &FragmentReport| fragment.plan.name == compat::SERVE;
+    let last = fragments.iter().find(|fragment| serves(fragment)).unwrap_or(&fragments[0]);
+    let client = last.stats.as_ref().map(client);
     let working = started().map(|(fragment, stats)| work(fragment, stats));
     let network = started().flat_map(|(consumer, stats)| {
         consumer
             .sources
             .iter()
+            .filter(move |source| !serves(&fragments[**source]))
             .filter_map(move |source| network(&fragments[*source], consumer, stats))
     });
     let worst =
@@ -126,7 +130,8 @@ fn skew(fragment: &FragmentReport, stats: &FragmentStats) -> Option<String> {
     let (lane, most) = (0..lanes).map(|lane| (lane, rows(lane))).max_by_key(|(_, rows)| *rows)?;
     let all: u64 = (0..lanes).map(rows).sum();
     let others_mean = (all - most) as f64 / (lanes - 1).max(1) as f64;
-    let hashed = fragment.output_partitioning == Routing::Hash && lanes > 1;
+    let hashed =
+        matches!(fragment.output_partitioning, Routing::Hash | Routing::ByNumber) && lanes > 1;
     (hashed && most >= FEWEST_SKEWED_ROWS && most as f64 > 2.0 * others_mean).then(|| {
         format!(
             "Partition {lane} of fragment {}'s output is skewed: of {lanes} partitions by [{}], it got {} \

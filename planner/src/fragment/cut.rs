@@ -9,11 +9,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Result, internal_datafusion_err, internal_err};
+use datafusion::common::{Result, internal_datafusion_err, internal_err, plan_err};
 use datafusion::execution::TaskContext;
 
 use crate::codec;
-use crate::plan::{FilterSpec, Fragment, FragmentType, Op, Place, Plan, Scan, ScanSplits, Step};
+use crate::plan::{
+    FilterSpec, Fragment, FragmentType, Homes, Op, Place, Plan, Scan, ScanSplits, Step,
+};
 
 pub(super) struct Cutter {
     /// By id.
@@ -24,15 +26,26 @@ pub(super) struct Cutter {
     keepers: HashMap<usize, usize>,
     /// Each shared subplan, with a fragment that reads it.
     readers: Vec<(usize, usize)>,
+    /// Whether a fragment that must run on certain nodes cannot be sent there.
+    pub is_stuck: bool,
+    /// The exchanges whose rows the query uses up.
+    pub consumed: Vec<Option<u64>>,
 }
 
 impl Cutter {
     pub fn new(decoding: Option<TaskContext>) -> Self {
-        Self { fragments: Vec::new(), decoding, keepers: HashMap::new(), readers: Vec::new() }
+        Self {
+            fragments: Vec::new(),
+            decoding,
+            keepers: HashMap::new(),
+            readers: Vec::new(),
+            is_stuck: false,
+            consumed: Vec::new(),
+        }
     }
 
-    /// Gives each reader of kept rows the tasks of their keeper, and so the same nodes. It does nothing
-    /// but read them, so any place suits it.
+    /// Gives each reader of kept rows the tasks of their keeper, and so the same nodes. It goes row by
+    /// row, so any place suits it.
     pub fn finish(mut self) -> Result<Vec<Fragment>> {
         for (subplan, reader) in self.readers {
             let keeper = self
@@ -62,6 +75,7 @@ impl Cutter {
             id,
             kind: FragmentType::Single,
             place,
+            workers: Vec::new(),
             routing,
             consumer,
             sources: Vec::new(),
@@ -75,9 +89,11 @@ impl Cutter {
         let fragment = &mut self.fragments[id];
         fragment.output.input = Some(body);
         if let Some(context) = &self.decoding
-            && place != Place::Coordinator
+            && fragment.place != Place::Coordinator
             && !codec::can_send(fragment, context)
         {
+            let reads_kept_rows = self.readers.iter().any(|(_, reader)| *reader == id);
+            self.is_stuck |= reads_kept_rows || !fragment.workers.is_empty();
             fragment.place = Place::Coordinator;
         }
         if fragment.kind == FragmentType::Single && matches!(fragment.place, Place::Spread(_)) {
@@ -103,6 +119,19 @@ impl Cutter {
             }
             Op::KeepRows { id: subplan } => drop(self.keepers.insert(*subplan, id)),
             Op::KeptRows { id: subplan } => self.readers.push((*subplan, id)),
+            Op::Serve { homes } => pin(fragment, homes),
+            Op::ExchangeScan { homes, consumes: true, .. } if self.consumed.contains(&homes.id) => {
+                return plan_err!(
+                    "the query reads the exchange '{}' twice, and reading uses its rows up; read it \
+                     in a MATERIALIZED CTE, or create it with retain = true",
+                    homes.name
+                );
+            }
+            Op::ExchangeScan { homes, consumes, .. } => {
+                self.consumed.extend(consumes.then_some(homes.id));
+                fragment.kind = FragmentType::Source;
+                pin(fragment, homes);
+            }
             Op::RemoteSource { .. } | Op::RemoteMerge { .. } => {
                 let source = self.detach(step.clone(), id)?;
                 return Ok(Transformed::new(source.plan(), true, TreeNodeRecursion::Jump));
@@ -110,6 +139,7 @@ impl Cutter {
             Op::Output { .. }
             | Op::LocalExchange { .. }
             | Op::ForgetOrder
+            | Op::Deal { .. }
             | Op::TableWriter { .. } => {}
         }
         Ok(Transformed::no(node))
@@ -128,4 +158,9 @@ impl Cutter {
         self.fragments[consumer].sources.push(id);
         Ok(source)
     }
+}
+
+fn pin(fragment: &mut Fragment, homes: &Homes) {
+    fragment.place = homes.place();
+    fragment.workers = homes.workers.iter().map(|(number, _)| *number).collect();
 }

@@ -1,26 +1,27 @@
 //! From an optimised logical plan to fragments. [`distribute`] is the planner's front door.
 //!
 //! DataFusion makes a physical plan with the rules of `optimizer`. `place` puts in the exchanges and
-//! decides where each piece may run, and `cut` cuts the plan at the remote exchanges.
+//! decides where each piece may run, `target` adds the way out, and `cut` cuts the plan at the remote exchanges.
 
 mod cut;
 mod earlier;
 mod piece;
 mod place;
+mod target;
 
-use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
-use flightx_tables::copy::WriteSpec;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use self::cut::Cutter;
 use self::earlier::{EarlierPhase, SharedSubplans};
 use self::place::Placer;
+pub use self::target::{Serving, Spread, Target};
 use crate::optimizer;
-use crate::plan::{DistributedPlan, Phase, Scan, Settings};
+use crate::plan::{DistributedPlan, Op, Phase, Plan, Scan, Settings, Step, partitions};
 
 /// The nodes that a query may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,14 +40,14 @@ pub enum SendCheck {
     IfSeveralPhases,
 }
 
-/// Plans `query` for a cluster. With `write`, its rows go to files instead of being returned.
+/// Plans `query` for a cluster. Its rows go to `target`.
 ///
 /// `state` must have been built with [`optimizer::rules`], and have optimised `query`.
 pub fn distribute(
     mut state: SessionState,
     query: &LogicalPlan,
     cluster: ClusterSize,
-    write: Option<WriteSpec>,
+    target: Target,
     check: SendCheck,
 ) -> BoxFuture<'_, Result<DistributedPlan>> {
     let planning = async move {
@@ -58,15 +59,42 @@ pub fn distribute(
         options.extensions.insert(settings.clone());
         let physical = optimizer::physical_plan(&state, query, &settings).await?;
 
-        let reads_files = physical.exists(|node| Ok(Scan::of(&**node).is_some()))?;
-        let mut placer =
-            Placer::new(&settings, drivers, reads_files, SharedSubplans::of(&physical)?);
-        let root = placer.root(&physical, write)?;
+        let cut = |is_cautious| {
+            let cutting =
+                Cutting { state: &state, settings: &settings, drivers, check, is_cautious };
+            cutting.cut(&physical, &target)
+        };
+        match cut(false)? {
+            Some(plan) => Ok(plan),
+            None => cut(true)?.ok_or_else(|| {
+                plan_datafusion_err!("the query's rows cannot be sent to the workers")
+            }),
+        }
+    };
+    planning.boxed()
+}
+
+struct Cutting<'a> {
+    state: &'a SessionState,
+    settings: &'a Settings,
+    drivers: usize,
+    check: SendCheck,
+    is_cautious: bool,
+}
+
+impl Cutting<'_> {
+    /// `None` if a fragment that must run on certain workers cannot be sent to them.
+    fn cut(self, physical: &Plan, target: &Target) -> Result<Option<DistributedPlan>> {
+        let Self { state, settings, drivers, check, is_cautious } = self;
+        let reads_files = physical.exists(|node| Ok(is_work_for_workers(node)))?;
+        let shared = SharedSubplans::of(physical)?;
+        let mut placer = Placer::new(settings, drivers, reads_files, is_cautious, shared);
+        let root = placer.root(physical, target)?;
         let earlier = placer.earlier_phases;
         let keeps_rows = earlier.iter().any(|phase| phase.value.is_none());
 
         let is_send_checked = check == SendCheck::Always || !earlier.is_empty();
-        let mut cutter = Cutter::new(is_send_checked.then(|| TaskContext::from(&state)));
+        let mut cutter = Cutter::new(is_send_checked.then(|| TaskContext::from(state)));
         // The query is cut first, so that its root is fragment 0, and runs last.
         let main = Phase { fragments: cutter.cut_tree(root)?, value: None };
         let mut phases = Vec::new();
@@ -74,8 +102,27 @@ pub fn distribute(
             phases.push(Phase { fragments: cutter.cut_tree(root)?, value });
         }
         phases.push(main);
+        if cutter.is_stuck {
+            return Ok(None);
+        }
+        let consumes = !cutter.consumed.is_empty();
         let fragments = cutter.finish()?;
-        Ok(DistributedPlan { fragments, phases, settings, drivers, keeps_rows, is_send_checked })
-    };
-    planning.boxed()
+        let settings = settings.clone();
+        Ok(Some(DistributedPlan {
+            fragments,
+            phases,
+            settings,
+            drivers,
+            keeps_rows,
+            consumes,
+            is_send_checked,
+        }))
+    }
+}
+
+fn is_work_for_workers(node: &Plan) -> bool {
+    match node.downcast_ref::<Step>().map(|step| &step.op) {
+        Some(Op::ExchangeScan { homes, .. }) => !homes.workers.is_empty() || partitions(node) > 1,
+        _ => Scan::of(&**node).is_some(),
+    }
 }

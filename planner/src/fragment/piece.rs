@@ -21,11 +21,36 @@ pub(super) struct Piece {
     pub scans: bool,
     /// Whether rows stream up to here from an exchange that has several readers.
     pub fans_out_below: bool,
+    /// Set while it reads rows that only certain nodes have. No other piece may share its fragment.
+    pub held: Option<Release>,
+}
+
+/// The exchange that takes rows away from the nodes that hold them.
+#[derive(Clone, Copy)]
+pub(super) struct Release {
+    pub routing: Routing,
+    pub drivers: usize,
+    pub place: Place,
 }
 
 impl Piece {
     pub fn new(plan: Plan, place: Place) -> Self {
-        Self { plan, place, scans: false, fans_out_below: false }
+        Self { plan, place, scans: false, fans_out_below: false, held: None }
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.held.is_some()
+    }
+
+    /// The same rows, in a piece that may run anywhere.
+    pub fn released(self) -> Self {
+        let Some(Release { routing, drivers, place }) = self.held else { return self };
+        self.sent(routing, Vec::new(), drivers).at(place)
+    }
+
+    /// Puts one of flightx's steps on top.
+    pub fn then(self, op: Op) -> Self {
+        Self { plan: Step::over(op, Vec::new(), self.plan).plan(), ..self }
     }
 
     pub fn at(self, place: Place) -> Self {

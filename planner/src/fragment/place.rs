@@ -9,30 +9,34 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::physical_planning_context::{ScalarSubqueryResults, SubqueryIndex};
 use datafusion::physical_expr::expressions::UnKnownColumn;
 use datafusion::physical_expr::{Distribution, LexOrdering, OrderingRequirements};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{
     AsOfJoinExec, CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec,
 };
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::materialized_cte::MaterializedCteExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
-use flightx_tables::copy::WriteSpec;
 
 use super::earlier::{EarlierPhase, SharedSubplans, read_by};
-use super::piece::Piece;
+use super::piece::{Piece, Release};
+use super::target::{Target, on_coordinator};
 use crate::plan::{
-    Expr, Op, Place, Plan, Routing, Scan, Settings, Step, follows_probe, is_understood, partitions,
+    Expr, Homes, Op, Place, Plan, Routing, Scan, Settings, Step, follows_probe, is_understood,
+    partitions,
 };
 
 /// For a join that collects one input whole: which one, and whether it can be broadcast.
@@ -56,6 +60,22 @@ fn order_matters(node: &Plan, input: usize, above: bool) -> bool {
         || (node.maintains_input_order()[input] && (above || limits))
 }
 
+fn goes_row_by_row(node: &Plan) -> bool {
+    let is_narrow =
+        node.is::<ProjectionExec>() || node.is::<FilterExec>() || node.is::<CooperativeExec>();
+    is_narrow && node.fetch().is_none()
+}
+
+/// Below an operator that flightx does not understand, its own steps cannot run.
+fn refuse_exchange_scans(node: &Plan) -> Result<()> {
+    if node.exists(|below| Ok(below.is::<Step>()))? {
+        return plan_err!(
+            "a recursive query cannot read exchange(); make a table of its rows first"
+        );
+    }
+    Ok(())
+}
+
 /// A scalar subquery that has no phase yet.
 struct Subquery {
     plan: Plan,
@@ -66,7 +86,11 @@ struct Subquery {
 pub(super) struct Placer<'a> {
     settings: &'a Settings,
     drivers: usize,
+    /// Or named exchanges. Either is work for the workers.
     reads_files: bool,
+    /// Whether fragments that must run on certain nodes are kept free of the query's own operators,
+    /// because one of those cannot be sent.
+    is_cautious: bool,
     scans: usize,
     shared: SharedSubplans,
     /// The shared subplans that have been placed. A step names one by its place here.
@@ -83,12 +107,14 @@ impl<'a> Placer<'a> {
         settings: &'a Settings,
         drivers: usize,
         reads_files: bool,
+        is_cautious: bool,
         shared: SharedSubplans,
     ) -> Self {
         Self {
             settings,
             drivers,
             reads_files,
+            is_cautious,
             scans: 0,
             shared,
             kept: Vec::new(),
@@ -98,19 +124,19 @@ impl<'a> Placer<'a> {
         }
     }
 
-    /// The output of the fragment that yields all of `plan`'s rows on the coordinator.
-    pub fn root(&mut self, plan: &Plan, write: Option<WriteSpec>) -> Result<Step> {
-        let mut piece = self.place(plan, true)?;
-        if let Some(spec) = write {
-            piece = if spec.is_single_file() { piece.gathered() } else { piece };
-            let writer = Op::TableWriter { spec: Box::new(spec) };
-            piece.plan = Step::over(writer, Vec::new(), piece.plan).plan();
-        }
-        Ok(on_coordinator(piece))
+    /// The output of the root of the fragments that take `plan`'s rows to `target`.
+    pub fn root(&mut self, plan: &Plan, target: &Target) -> Result<Step> {
+        let piece = self.place_or_hold(plan, true)?;
+        target.root(piece, self.drivers, self.is_cautious)
     }
 
     /// With `ordered`, the piece keeps the order that `node` has in DataFusion's plan.
     fn place(&mut self, node: &Plan, ordered: bool) -> Result<Piece> {
+        self.place_or_hold(node, ordered).map(Piece::released)
+    }
+
+    /// As `place`, but rows that certain nodes hold stay there while they are only filtered and projected.
+    fn place_or_hold(&mut self, node: &Plan, ordered: bool) -> Result<Piece> {
         if let Some(scan) = Scan::of(&**node) {
             return Ok(self.scan(node, &scan));
         }
@@ -119,7 +145,11 @@ impl<'a> Placer<'a> {
         {
             return self.kept_rows(node, id, &body);
         }
+        if let Some(step @ Step { op: Op::ExchangeScan { homes, .. }, .. }) = node.downcast_ref() {
+            return Ok(self.exchange_scan(node, step, homes));
+        }
         if !is_understood(node) {
+            refuse_exchange_scans(node)?;
             return Ok(self.opaque(node, ordered));
         }
         if let Some(exec) = node.downcast_ref::<ScalarSubqueryExec>() {
@@ -133,9 +163,13 @@ impl<'a> Placer<'a> {
             while let Some(next) = self.waiting_subqueries.iter().rposition(is_own) {
                 self.subquery(next)?;
             }
-            self.place(exec.input(), ordered)
+            self.place_or_hold(exec.input(), ordered)
         } else if node.is::<MaterializedCteExec>() {
-            self.place(node.children()[1], ordered)
+            self.place_or_hold(node.children()[1], ordered)
+        } else if goes_row_by_row(node) {
+            let input = self.place_or_hold(node.children()[0], order_matters(node, 0, ordered))?;
+            let held = input.held;
+            Ok(Piece { held, ..assemble(node, vec![input])? })
         } else if let Some(repartition) = node.downcast_ref::<RepartitionExec>() {
             self.repartition(node, repartition, ordered)
         } else if let Some(coalesce) = node.downcast_ref::<CoalescePartitionsExec>() {
@@ -153,7 +187,7 @@ impl<'a> Placer<'a> {
     /// Makes a phase of one of the waiting subqueries.
     fn subquery(&mut self, place: usize) -> Result<()> {
         let Subquery { plan, value } = self.waiting_subqueries.remove(place);
-        let root = self.root(&plan, None)?;
+        let root = self.root(&plan, &Target::Coordinator)?;
         self.earlier_phases.push(EarlierPhase { root, value: Some(value) });
         Ok(())
     }
@@ -165,17 +199,28 @@ impl<'a> Placer<'a> {
         }
         let id = self.kept.iter().position(|it| *it == subplan).unwrap_or_default();
         let rows = Step::new(Op::KeptRows { id }, Vec::new(), None, node.schema(), self.drivers);
-        let piece = Piece::new(rows.plan(), Place::One);
+        Ok(self.held(rows, node))
+    }
+
+    /// Each home reads its own partitions.
+    fn exchange_scan(&self, node: &Plan, step: &Step, homes: &Homes) -> Piece {
+        if homes.workers.is_empty() && partitions(node) == 1 {
+            return Piece::new(Arc::clone(node), Place::Coordinator);
+        }
+        self.held(Step::new(step.op.clone(), Vec::new(), None, node.schema(), 1), node)
+    }
+
+    /// `rows` stands for `node`. The cut decides where it runs.
+    fn held(&self, rows: Step, node: &Plan) -> Piece {
         // DataFusion may have built a limit on there being one partition.
-        Ok(match partitions(node) {
-            _ if !self.reads_files => {
-                piece.sent(Routing::Single, Vec::new(), partitions(node)).at(Place::Coordinator)
-            }
-            1 => piece.sent(Routing::Single, Vec::new(), 1),
-            _ => piece
-                .sent(Routing::RoundRobin, Vec::new(), self.drivers)
-                .at(Place::Spread(self.settings.workers.0)),
-        })
+        let (routing, drivers, place) = match partitions(node) {
+            drivers if !self.reads_files => (Routing::Single, drivers, Place::Coordinator),
+            1 => (Routing::Single, 1, Place::One),
+            _ => (Routing::RoundRobin, self.drivers, Place::Spread(self.settings.workers.0)),
+        };
+        let held = Some(Release { routing, drivers, place });
+        let piece = Piece { held, ..Piece::new(rows.plan(), Place::One) };
+        if self.is_cautious { piece.released() } else { piece }
     }
 
     fn keep_rows(&mut self, subplan: u64, body: &Plan) -> Result<()> {
@@ -184,10 +229,8 @@ impl<'a> Placer<'a> {
         while let Some(next) = self.independent_subquery()? {
             self.subquery(next)?;
         }
-        let mut piece = self.place(body, false)?;
+        let piece = self.place(body, false)?.then(Op::KeepRows { id: self.kept.len() });
         self.keeping.pop();
-        piece.plan =
-            Step::over(Op::KeepRows { id: self.kept.len() }, Vec::new(), piece.plan).plan();
         self.kept.push(subplan);
         self.earlier_phases.push(EarlierPhase { root: on_coordinator(piece), value: None });
         Ok(())
@@ -338,15 +381,6 @@ impl<'a> Placer<'a> {
         }
         Ok(piece)
     }
-}
-
-/// The output of a phase's root, which has all of `piece`'s rows.
-fn on_coordinator(mut piece: Piece) -> Step {
-    if piece.scans && piece.place == Place::One {
-        piece = piece.sent(Routing::Single, Vec::new(), 1);
-    }
-    let op = Op::Output { routing: Routing::Single, place: Place::Coordinator };
-    Step::over(op, Vec::new(), piece.gathered().plan)
 }
 
 /// The keys by which `node`'s rows are partitioned. If a projection has dropped one of them, nothing

@@ -1,7 +1,7 @@
 //! A query as it runs: fragments, grouped into phases.
 //!
 //! `fragment` makes a [`DistributedPlan`], EXPLAIN prints it, and the scheduler turns each fragment
-//! into tasks. It says how many tasks a fragment has, but not where they run.
+//! into tasks. It says how many tasks a fragment has, and mostly not where they run.
 
 use std::ops::Range;
 
@@ -28,6 +28,8 @@ pub struct DistributedPlan {
     pub drivers: usize,
     /// Whether its nodes keep the rows of a shared subplan from phase to phase.
     pub keeps_rows: bool,
+    /// Whether it uses up the rows of a named exchange, and so can run only once.
+    pub consumes: bool,
     /// Whether every fragment for a worker is known to survive being sent there.
     pub is_send_checked: bool,
 }
@@ -47,6 +49,8 @@ pub struct Fragment {
     pub id: usize,
     pub kind: FragmentType,
     pub place: Place,
+    /// The worker of each task, by number, if the fragment must run on the homes of an exchange.
+    pub workers: Vec<usize>,
     pub routing: Routing,
     /// The fragment that reads this one. A root has none.
     pub consumer: Option<usize>,

@@ -5,6 +5,7 @@
 //! it a [`Runner`], and a task reports on itself in [`TaskStats`].
 
 mod fragments;
+mod homes;
 mod operators;
 mod scan;
 mod settings;
@@ -18,11 +19,12 @@ use datafusion::physical_plan::ExecutionPlan;
 pub use flightx_exchange::internal::Routing;
 
 pub use self::fragments::{DistributedPlan, Fragment, FragmentType, Phase, ScanSplits, SplitBatch};
+pub use self::homes::Homes;
 pub(crate) use self::operators::follows_probe;
 pub use self::operators::is_understood;
 pub use self::scan::{LARGEST_SPLIT_BYTES, Scan};
 pub(crate) use self::settings::JoinDistribution;
-pub use self::settings::Settings;
+pub use self::settings::{ResultEndpoints, ServeFrom, Settings};
 pub use self::stats::{
     Activity, BufferSummary, FilterStats, LaneSummary, OperatorStats, TaskStats, Times,
 };

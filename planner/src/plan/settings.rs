@@ -37,6 +37,10 @@ extensions_options! {
         pub min_split_size: Size<0>, default = Size(4 << 20)
         /// Drivers per task; auto is the workers' cores
         pub drivers: Word<Drivers>, default = Word(Drivers::Auto)
+        /// Where named exchanges are served: coordinator or workers
+        pub serve_from: Word<ServeFrom>, default = Word(ServeFrom::Coordinator)
+        /// one, or workers for an endpoint on each
+        pub result_endpoints: Word<ResultEndpoints>, default = Word(ResultEndpoints::One)
         /// Not a setting: the planner fills in the size of the cluster, for the optimizer's rules.
         pub workers: Unlisted, default = Unlisted(1)
     }
@@ -138,31 +142,33 @@ impl ConfigField for Unlisted {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum JoinDistribution {
-    Automatic,
-    Broadcast,
-    Partitioned,
-}
-
-impl FromStr for JoinDistribution {
-    type Err = &'static str;
-
-    fn from_str(word: &str) -> Result<Self, Self::Err> {
-        match word {
-            "automatic" => Ok(Self::Automatic),
-            "broadcast" => Ok(Self::Broadcast),
-            "partitioned" => Ok(Self::Partitioned),
-            _ => Err("use automatic, broadcast or partitioned"),
+/// An enum whose values are written as their names in lower case. `$advice` is for any other word.
+macro_rules! choice {
+    ($name:ident: $($value:ident)|+, $advice:literal) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name {
+            $($value),+
         }
-    }
+
+        impl FromStr for $name {
+            type Err = &'static str;
+
+            fn from_str(word: &str) -> Result<Self, Self::Err> {
+                [$(Self::$value),+].into_iter().find(|it| it.to_string() == word).ok_or($advice)
+            }
+        }
+
+        impl Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&format!("{self:?}").to_lowercase())
+            }
+        }
+    };
 }
 
-impl Display for JoinDistribution {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
-}
+choice!(JoinDistribution: Automatic | Broadcast | Partitioned, "use automatic, broadcast or partitioned");
+choice!(ServeFrom: Coordinator | Workers, "use coordinator or workers");
+choice!(ResultEndpoints: One | Workers, "use one or workers");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Drivers {
@@ -222,6 +228,8 @@ mod tests {
             ("flightx.runtime_filters", "False", "false"),
             ("flightx.min_split_size", "1TiB", "1TiB"),
             ("flightx.drivers", "7", "7"),
+            ("flightx.serve_from", "Workers", "workers"),
+            ("flightx.result_endpoints", "workers", "workers"),
         ];
         let mut options = ConfigOptions::default();
         options.extensions.insert(Settings::default());

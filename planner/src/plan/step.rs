@@ -22,6 +22,7 @@ use flightx_exchange::internal::Routing;
 use flightx_tables::copy::{WriteSpec, WrittenFile};
 use serde::{Deserialize, Serialize};
 
+use super::homes::Homes;
 use super::scan::Scan;
 use super::stats::OperatorStats;
 use super::{Expr, Plan};
@@ -123,6 +124,22 @@ pub enum Op {
     KeptRows {
         id: usize,
     },
+    /// Adds a last column that gives the rows to `partitions` in turn. Over all tasks, the counts differ
+    /// by at most one.
+    Deal {
+        partitions: usize,
+    },
+    /// Writes its input to the buffer of its node's home, for outside readers. It yields nothing.
+    Serve {
+        homes: Homes,
+    },
+    /// Reads these columns of the partitions that its node is the home of.
+    ExchangeScan {
+        homes: Homes,
+        columns: Vec<usize>,
+        /// Whether the rows are gone once they have been read.
+        consumes: bool,
+    },
     /// Writes its input to files, and yields a row for each file.
     TableWriter {
         spec: Box<WriteSpec>,
@@ -181,8 +198,13 @@ impl Step {
                     Schema::new(vec![Field::new("written", WrittenFile::data_type(), true)]);
                 claiming(EquivalenceProperties::new(Arc::new(written)), unknown)
             }
-            (Op::KeepRows { .. }, _) => {
-                let none = Schema::new(vec![Field::new("kept", DataType::Boolean, true)]);
+            (Op::Deal { .. }, Some(input)) => {
+                let mut fields = input.schema().fields().to_vec();
+                fields.push(Arc::new(Field::new("$partition", DataType::UInt16, true)));
+                claiming(EquivalenceProperties::new(Arc::new(Schema::new(fields))), unknown)
+            }
+            (Op::KeepRows { .. } | Op::Serve { .. }, _) => {
+                let none = Schema::new(vec![Field::new("nothing", DataType::Boolean, true)]);
                 claiming(EquivalenceProperties::new(Arc::new(none)), unknown)
             }
             _ => claiming(nothing, unknown),
@@ -261,6 +283,9 @@ impl ExecutionPlan for Step {
             Op::TableScan { .. } => "TableScan",
             Op::KeepRows { .. } => "KeepRows",
             Op::KeptRows { .. } => "KeptRows",
+            Op::Deal { .. } => "Deal",
+            Op::Serve { .. } => "Serve",
+            Op::ExchangeScan { .. } => "ExchangeScan",
             Op::TableWriter { .. } => "TableWriter",
         }
     }

@@ -57,7 +57,9 @@ async fn plan_script(script: String) -> DistributedPlan {
     }
     let query = frame.unwrap().into_optimized_plan().unwrap();
     let cluster = ClusterSize { workers: 3, cores: 2 };
-    distribute(context.state(), &query, cluster, None, SendCheck::Always).await.unwrap()
+    distribute(context.state(), &query, cluster, Default::default(), SendCheck::Always)
+        .await
+        .unwrap()
 }
 
 fn nodes(fragment: &Fragment) -> Vec<Plan> {

@@ -4,7 +4,9 @@
 //! of the runners.
 
 mod collect_keys;
+mod deal;
 pub(crate) mod guard;
+mod homes;
 mod kept_rows;
 pub(crate) mod like;
 mod local_exchange;
@@ -16,6 +18,8 @@ mod table_scan;
 mod table_writer;
 
 pub(crate) use self::collect_keys::CollectKeys;
+pub(crate) use self::deal::Deal;
+pub(crate) use self::homes::{ExchangeScan, Serve};
 pub(crate) use self::kept_rows::{KeepRows, KeptRows};
 pub(crate) use self::local_exchange::LocalExchange;
 pub(crate) use self::remote_source::RemoteSource;

@@ -37,6 +37,18 @@ impl Host for Wishes {
     fn want_splits(&self, scan: usize) {
         self.0.send(scan).unwrap();
     }
+
+    fn take_turns(&self, _: usize) -> futures::future::BoxFuture<'static, Result<usize>> {
+        unreachable!("the plan deals no rows")
+    }
+
+    fn home_buffer(&self, _: u64) -> Result<flightx_exchange::OutputBuffer> {
+        unreachable!("the plan serves no rows")
+    }
+
+    fn home_readers(&self, _: u64) -> Result<Vec<flightx_exchange::Reader>> {
+        unreachable!("the plan reads no exchange")
+    }
 }
 
 /// Scans ten files of consecutive keys, one split at a time. The filter keeps one key of the last

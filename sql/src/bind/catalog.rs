@@ -6,11 +6,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::catalog::TableProvider;
+use datafusion::catalog::{TableFunctionArgs, TableProvider};
 use datafusion::common::{
     DataFusionError, ResolvedTableReference, Result, TableReference, plan_datafusion_err, plan_err,
 };
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::lit;
 use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, ObjectNamePart, Statement, TableFactor,
 };
@@ -20,7 +21,7 @@ use flightx_tables::names::{find, fold, nearest, not_found};
 use flightx_tables::{parquet_stem, text_format};
 use futures::FutureExt;
 
-use super::idents::{error_at, respell};
+use super::idents::{Names, error_at, respell};
 use crate::syntax::{select_all, table_factor};
 use crate::walk::{Pass, walk};
 
@@ -44,6 +45,25 @@ impl<'a> Catalog<'a> {
     pub fn new(state: &'a SessionState) -> Self {
         let loaded = HashMap::new();
         Self { state, loaded }
+    }
+
+    /// Has `'path'` stand for `table`.
+    pub fn with_path(mut self, path: &str, table: Arc<dyn TableProvider>) -> Self {
+        self.loaded.insert(self.resolve(TableReference::bare(path)), Ok(table));
+        self
+    }
+
+    /// The columns of a call of a table function, if its arguments are plain texts and suit it.
+    pub(super) fn function_columns(
+        &self,
+        name: &ObjectName,
+        args: &[FunctionArg],
+    ) -> Option<Names> {
+        let function = self.state.table_functions().get(fold(&name.to_string()).as_str())?;
+        let args: Vec<_> = args.iter().map(|arg| text_of(arg).map(lit)).collect::<Option<_>>()?;
+        let args = TableFunctionArgs::new(&args, self.state);
+        let schema = function.create_table_provider_with_args(args).ok()?.schema();
+        Some(schema.fields().iter().map(|field| field.name().clone()).collect())
     }
 
     pub fn resolve(&self, name: TableReference) -> ResolvedTableReference {
@@ -176,6 +196,11 @@ fn choose(what: &str, ident: &mut Ident, known: &[String]) -> Result<Option<Data
     }
 }
 
+fn text_of(arg: &FunctionArg) -> Option<String> {
+    let FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(text))) = arg else { return None };
+    text.value.clone().into_string()
+}
+
 fn is_path(ident: &Ident) -> bool {
     let text = &ident.value;
     let looks_it = text.contains('/') || parquet_stem(text).or(text_format(text)).is_some();
@@ -200,9 +225,7 @@ impl Pass for Relations {
         }
         if function == "read_parquet" {
             let path = match call.args.as_slice() {
-                [FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(path)))] => {
-                    path.value.clone().into_string()
-                }
+                [path] => text_of(path),
                 _ => None,
             };
             let Some(path) = path else {

@@ -169,9 +169,11 @@ impl Binder<'_> {
                 implied_parts = qualifier.len().saturating_sub(name.0.len());
                 alias
             }
-            TableFactor::Table { alias, args, .. } => {
-                self.expressions(args)?;
-                columns.push("value".to_owned()); // That of `range` and `generate_series`.
+            TableFactor::Table { name, alias, args: Some(call), .. } => {
+                self.expressions(&mut call.args)?;
+                let known = self.catalog.function_columns(name, &call.args);
+                // Or else that of `range` and `generate_series`.
+                columns = known.unwrap_or_else(|| vec!["value".to_owned()]);
                 alias
             }
             TableFactor::Function { alias, args, .. } => {

@@ -6,29 +6,30 @@
 use std::time::Duration;
 
 use datafusion::common::Result;
+use datafusion::sql::sqlparser::ast::{ColumnOption, Ident};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use flightx_exchange::MAX_LANES;
-use flightx_exchange::internal::Routing;
-use flightx_tables::names::resolve_name;
+use flightx_tables::names::{resolve_name, same};
 use flightx_tables::units::{parse_duration, parse_size};
 
+use super::limits;
 use super::tokens::{eat, expect, invalid};
 
 /// The names of the buffers inside queries begin with this, and no named exchange's does.
 pub const INTERNAL_PREFIX: char = '@';
 const MAX_NAME_BYTES: usize = 255;
+const MAX_COLUMNS: usize = 10_000;
 const MAX_PRODUCERS: usize = 4096;
-const OPTIONS: [&str; 6] =
-    ["buffer_size", "retain", "stall_timeout", "idle_timeout", "producers", "commit"];
+const OPTIONS: [&str; 7] =
+    ["buffer_size", "retain", "stall_timeout", "idle_timeout", "producers", "commit", "serve_from"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ExchangeSpec {
     pub name: String,
-    /// SHARED is a round robin with one partition, whose readers take turns.
-    pub routing: Routing,
-    /// The columns of a hash, as they were written.
-    pub keys: Vec<String>,
+    /// The declared columns: each name, and its type as it was written. There may be none.
+    pub columns: Vec<(String, String)>,
+    pub partitioning: Partitioning,
     pub partitions: usize,
     pub buffer_size: usize,
     pub retain: bool,
@@ -36,14 +37,56 @@ pub struct ExchangeSpec {
     pub idle_timeout: Duration,
     pub producers: usize,
     pub commit: bool,
+    /// `None` leaves it to the session's setting.
+    pub is_on_workers: Option<bool>,
+}
+
+/// Which partition a row goes to. Keys and expressions are as they were written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Partitioning {
+    Single,
+    Hash(Vec<String>),
+    Expression(String),
+    Range(Vec<String>),
+    Evenly,
+    Shuffle {
+        seed: Option<u64>,
+    },
+    Broadcast,
+    /// One partition, whose readers take turns.
+    Shared,
+}
+
+impl Partitioning {
+    /// How listings show it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Single => "SINGLE",
+            Self::Hash(_) => "HASH",
+            Self::Expression(_) => "EXPRESSION",
+            Self::Range(_) => "RANGE",
+            Self::Evenly => "EVENLY",
+            Self::Shuffle { .. } => "SHUFFLE",
+            Self::Broadcast => "BROADCAST",
+            Self::Shared => "SHARED",
+        }
+    }
+
+    pub fn keys(&self) -> &[String] {
+        match self {
+            Self::Hash(keys) | Self::Range(keys) => keys,
+            Self::Expression(text) => std::slice::from_ref(text),
+            _ => &[],
+        }
+    }
 }
 
 pub(super) fn parse(parser: &mut Parser<'_>) -> Result<ExchangeSpec> {
     let name = parser.parse_identifier()?.value;
     let mut spec = ExchangeSpec {
         name,
-        routing: Routing::Single,
-        keys: Vec::new(),
+        columns: columns(parser)?,
+        partitioning: Partitioning::Single,
         partitions: 1,
         buffer_size: 32 << 20,
         retain: false,
@@ -51,22 +94,22 @@ pub(super) fn parse(parser: &mut Parser<'_>) -> Result<ExchangeSpec> {
         idle_timeout: Duration::from_secs(3600),
         producers: 1,
         commit: false,
+        is_on_workers: None,
     };
     if eat(parser, "PARTITION") {
-        expect(parser, "BY HASH")?;
-        parser.expect_token(&Token::LParen)?;
-        let keys = parser.parse_comma_separated(Parser::parse_identifier)?;
-        parser.expect_token(&Token::RParen)?;
+        spec.partitioning = partitioning(parser)?;
         expect(parser, "INTO")?;
-        spec.routing = Routing::Hash;
-        spec.keys = keys.into_iter().map(|key| key.value).collect();
         spec.partitions = partitions(parser)?;
+        if spec.partitioning == Partitioning::Evenly && eat(parser, "SHUFFLE") {
+            let seed = eat(parser, "SEED").then(|| seed(parser)).transpose()?;
+            spec.partitioning = Partitioning::Shuffle { seed };
+        }
     } else if eat(parser, "BROADCAST") {
         expect(parser, "TO")?;
-        spec.routing = Routing::Broadcast;
+        spec.partitioning = Partitioning::Broadcast;
         spec.partitions = partitions(parser)?;
     } else if eat(parser, "SHARED") {
-        spec.routing = Routing::RoundRobin;
+        spec.partitioning = Partitioning::Shared;
     }
     if eat(parser, "WITH") {
         parser.expect_token(&Token::LParen)?;
@@ -84,6 +127,67 @@ pub(super) fn parse(parser: &mut Parser<'_>) -> Result<ExchangeSpec> {
         }
     }
     Ok(spec)
+}
+
+fn columns(parser: &mut Parser<'_>) -> Result<Vec<(String, String)>> {
+    if !parser.consume_token(&Token::LParen) {
+        return Ok(Vec::new());
+    }
+    let definitions = parser.parse_comma_separated(Parser::parse_column_def)?;
+    parser.expect_token(&Token::RParen)?;
+    let mut columns = Vec::<(String, String)>::new();
+    for column in definitions {
+        let Ident { value: name, .. } = column.name;
+        if let Some(option) =
+            column.options.iter().find(|it| !matches!(it.option, ColumnOption::Null))
+        {
+            return Err(invalid(format!(
+                "the column '{name}' cannot be {option}: an exchange's columns have only a type"
+            )));
+        } else if columns.iter().any(|(other, _)| same(other, &name)) {
+            return Err(invalid(format!("the column '{name}' is declared twice")));
+        } else if columns.len() == MAX_COLUMNS {
+            return Err(invalid(format!("an exchange declares at most {MAX_COLUMNS} columns")));
+        }
+        columns.push((name, column.data_type.to_string()));
+    }
+    Ok(columns)
+}
+
+/// What follows `PARTITION`, up to `INTO`.
+fn partitioning(parser: &mut Parser<'_>) -> Result<Partitioning> {
+    if eat(parser, "EVENLY") {
+        return Ok(Partitioning::Evenly);
+    }
+    expect(parser, "BY")?;
+    if eat(parser, "HASH") {
+        return keys(parser).map(Partitioning::Hash);
+    } else if eat(parser, "RANGE") {
+        return keys(parser).map(Partitioning::Range);
+    } else if !parser.consume_token(&Token::LParen) {
+        return Ok(
+            parser.expected("HASH, RANGE or an expression in brackets", parser.peek_token())?
+        );
+    }
+    let mut expression = parser.parse_expr()?;
+    limits::flatten_and_check_expr(&mut expression)?;
+    parser.expect_token(&Token::RParen)?;
+    Ok(Partitioning::Expression(expression.to_string()))
+}
+
+fn keys(parser: &mut Parser<'_>) -> Result<Vec<String>> {
+    parser.expect_token(&Token::LParen)?;
+    let keys = parser.parse_comma_separated(Parser::parse_identifier)?;
+    parser.expect_token(&Token::RParen)?;
+    Ok(keys.into_iter().map(|key| key.value).collect())
+}
+
+fn seed(parser: &mut Parser<'_>) -> Result<u64> {
+    let token = parser.next_token();
+    match &token.token {
+        Token::Number(digits, _) if let Ok(seed) = digits.parse() => Ok(seed),
+        _ => Ok(parser.expected("a seed, which is a whole number from 0", token)?),
+    }
 }
 
 fn partitions(parser: &mut Parser<'_>) -> Result<usize> {
@@ -111,6 +215,11 @@ impl ExchangeSpec {
             },
             "retain" => self.retain = flag()?,
             "commit" => self.commit = flag()?,
+            "serve_from" => match value.trim().to_ascii_lowercase().as_str() {
+                "coordinator" => self.is_on_workers = Some(false),
+                "workers" => self.is_on_workers = Some(true),
+                _ => return Err("use coordinator or workers".to_owned()),
+            },
             "stall_timeout" => self.stall_timeout = duration(value)?,
             "idle_timeout" => self.idle_timeout = duration(value)?,
             _ => {
@@ -126,8 +235,10 @@ impl ExchangeSpec {
             format!("an exchange's name has 1 to {MAX_NAME_BYTES} bytes")
         } else if self.name.starts_with(INTERNAL_PREFIX) {
             format!("an exchange's name cannot begin with {INTERNAL_PREFIX}")
-        } else if self.routing == Routing::RoundRobin && self.retain {
+        } else if self.partitioning == Partitioning::Shared && self.retain {
             "SHARED cannot have retain = true: each page goes to whichever reader asks".to_owned()
+        } else if !has_query && matches!(self.partitioning, Partitioning::Range(_)) {
+            "PARTITION BY RANGE needs AS and a query".to_owned()
         } else if has_query && (self.producers > 1 || self.commit) {
             "producers and commit are for uploads, so they cannot go with AS".to_owned()
         } else {

@@ -111,6 +111,10 @@ pub(super) fn flatten_and_check(statement: &mut Statement) -> Result<()> {
     }
 }
 
+pub(super) fn flatten_and_check_expr(expr: &mut Expr) -> Result<()> {
+    walk(expr, &mut Balancer { depth: 0, tables: 0 })
+}
+
 struct Balancer {
     depth: usize,
     tables: usize,

@@ -16,7 +16,7 @@ use datafusion::sql::sqlparser::dialect::dialect_from_str;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
-pub use self::exchange::{ExchangeSpec, INTERNAL_PREFIX};
+pub use self::exchange::{ExchangeSpec, INTERNAL_PREFIX, Partitioning};
 pub use self::limits::{MAX_SQL_BYTES, check_length, too_deep};
 pub use self::redact::for_display;
 use self::tokens::{choose, eat, expect, invalid, is_at_end, is_word};
@@ -45,6 +45,7 @@ pub enum Statement {
     /// SHOW and DESCRIBE of DataFusion's, which read only the catalog and so never queue.
     Catalog(Syntax),
     Explain(Explain, Syntax),
+    ExplainExchange(Explain, ExchangeSpec, Syntax),
     Show(Listing),
     Kill(String),
     CreateExchange(ExchangeSpec, Option<Syntax>),
@@ -102,6 +103,7 @@ pub fn parse(sql: &str, options: &ConfigOptions) -> Result<Statement> {
     if let Statement::DataFusion(syntax)
     | Statement::Catalog(syntax)
     | Statement::Explain(_, syntax)
+    | Statement::ExplainExchange(_, _, syntax)
     | Statement::CreateExchange(_, Some(syntax)) = &mut statement
     {
         choices.put_into(&mut syntax.0)?;
@@ -135,7 +137,14 @@ fn statement(outer: &mut DFParser<'_>) -> Result<Statement> {
         spec.check(query.is_some())?;
         Statement::CreateExchange(spec, query)
     } else if eat(parser, "EXPLAIN") {
-        Statement::Explain(explain(parser)?, inner(outer)?)
+        let options = explain(parser)?;
+        if !eat(parser, "CREATE EXCHANGE") {
+            return Ok(Statement::Explain(options, inner(outer)?));
+        }
+        let spec = exchange::parse(parser)?;
+        spec.check(true)?;
+        expect(parser, "AS")?;
+        Statement::ExplainExchange(options, spec, inner(outer)?)
     } else if ["SHOW", "DESCRIBE", "DESC"].iter().any(|word| is_word(&first, word)) {
         Statement::Catalog(inner(outer)?)
     } else {

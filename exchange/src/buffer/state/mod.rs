@@ -69,6 +69,8 @@ pub(super) struct State {
     /// Counts the times that writers added rows, so a reader knows if there is anything to sweep.
     writes: u64,
     listening_lanes: Vec<usize>,
+    /// Whether a reader of another buffer is starved because these writers are suspended.
+    is_starved_elsewhere: bool,
     written_at: Instant,
     rows_in: u64,
     pages_in: u64,
@@ -98,11 +100,19 @@ impl State {
             watchers: Vec::new(),
             writes: 0,
             listening_lanes: Vec::new(),
+            is_starved_elsewhere: false,
             written_at: now,
             rows_in: 0,
             pages_in: 0,
             bytes_in: 0,
         }
+    }
+
+    /// Closes all other lanes, before anything has been written.
+    pub fn keep_only(&mut self, lanes: &[usize]) {
+        self.lanes.iter_mut().for_each(|lane| lane.status = Status::Left);
+        lanes.iter().for_each(|lane| self.lanes[*lane].status = Status::Open);
+        self.wanted_lanes = lanes.len();
     }
 
     pub fn check(&self) -> Result<()> {
@@ -194,7 +204,7 @@ impl State {
         self.rows_in += page.batch.num_rows() as u64;
         self.bytes_in += page.bytes as u64;
         let lanes = match self.routing {
-            Routing::Single | Routing::Hash => &mut self.lanes[lane..=lane],
+            Routing::Single | Routing::Hash | Routing::ByNumber => &mut self.lanes[lane..=lane],
             Routing::Broadcast | Routing::RoundRobin => &mut self.lanes[..],
         };
         for lane in lanes.iter_mut().filter(|lane| lane.status == Status::Open) {

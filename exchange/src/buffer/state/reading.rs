@@ -6,7 +6,7 @@
 use std::task::Waker;
 
 use super::{Effects, Phase, Routing, State};
-use crate::buffer::lane::{Mode, Status, Stored, register};
+use crate::buffer::lane::{Lane, Mode, Status, Stored, register};
 use crate::{Error, ErrorKind, Result};
 
 /// One reader's place in a lane.
@@ -16,12 +16,30 @@ pub(in crate::buffer) struct ReadPosition {
     pub mode: Mode,
     /// The next page, for readers whose pages stay in the lane.
     next_page: u64,
+    /// The rows before the first that the reader wants, counted from the start of `next_page`.
+    pub rows_to_skip: u64,
     epoch: u64,
     took_a_page: bool,
     saw_the_end: bool,
     bytes_since_prompt: usize,
     /// The value of `writes` when this reader last swept up half-built pages.
     pub swept: u64,
+}
+
+impl ReadPosition {
+    /// Passes the pages that hold only rows to skip, by their counts alone.
+    fn skip_pages(&mut self, lane: &mut Lane) {
+        while let Some(rows) = lane.get(self.next_page).map(|entry| entry.rows)
+            && (1..=self.rows_to_skip).contains(&rows)
+        {
+            if self.next_page == lane.sent {
+                lane.sent += 1;
+                lane.counts.rows_out += rows;
+            }
+            self.rows_to_skip -= rows;
+            self.next_page += 1;
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -60,12 +78,18 @@ impl State {
     ) -> Result<ReadPosition> {
         self.check_lane(index)?;
         self.check()?;
-        let shared = self.routing == Routing::RoundRobin && mode == Mode::Plain;
+        let shared = self.routing == Routing::RoundRobin && matches!(mode, Mode::Plain { .. });
         let lane = &mut self.lanes[index];
         let (start, resuming) = match mode {
             Mode::Acknowledging { start, .. } => (start, lane.epoch > 0),
-            Mode::Owned | Mode::Plain => (0, false),
+            Mode::Owned | Mode::Plain { .. } => (0, false),
         };
+        let rows_to_skip = if let Mode::Plain { from_row } = mode { from_row } else { 0 };
+        if rows_to_skip > 0 && !self.retain {
+            let message = "only a retained partition can be read from a row; create the exchange \
+                           with retain = true";
+            return Err(Error::invalid(message));
+        }
         let used = |how: &str| {
             Err(Error::conflict(format!(
                 "partition {index} {how}; create the exchange with retain = true to read a \
@@ -91,7 +115,7 @@ impl State {
         }
         if let Mode::Acknowledging { window_bytes, .. } = mode {
             if self.retain {
-                let message = "a retained partition is read with a bare ticket, from the start";
+                let message = "a retained partition is read with a bare ticket, or with ?from=ROW";
                 return Err(Error::invalid(message));
             }
             lane.epoch += 1;
@@ -104,6 +128,7 @@ impl State {
             lane: index,
             mode,
             next_page: start,
+            rows_to_skip,
             epoch: lane.epoch,
             took_a_page: false,
             saw_the_end: false,
@@ -128,10 +153,18 @@ impl State {
                 format!("partition {} was closed, or taken by another reader", position.lane);
             return Err(Error::conflict(message));
         }
+        position.skip_pages(lane);
         let number = if stays { position.next_page.max(lane.first) } else { lane.first };
         let fresh = number == lane.sent;
         let complete = matches!(self.phase, Phase::Sealed) && self.unclaimed.is_empty();
         if number == lane.end() && complete {
+            if position.rows_to_skip > 0 {
+                let rows = lane.counts.rows_in;
+                let from = rows.saturating_add(position.rows_to_skip);
+                let message =
+                    format!("partition {} has {rows} rows, and so no row {from}", position.lane);
+                return Err(Error::new(ErrorKind::OutOfRange, message));
+            }
             lane.status = Status::Consumed;
             lane.starved_since = None;
             position.saw_the_end = true;
@@ -251,14 +284,14 @@ impl State {
             _ if position.saw_the_end || self.retain => false,
             // A broken connection looks the same. The client resumes, or closes the lane itself.
             Mode::Acknowledging { .. } => false,
-            Mode::Plain if !position.took_a_page => false,
-            Mode::Plain if self.routing == Routing::RoundRobin => {
+            Mode::Plain { .. } if !position.took_a_page => false,
+            Mode::Plain { .. } if self.routing == Routing::RoundRobin => {
                 let message = "a reader of this shared exchange left before the end, and the rows \
                                that had been sent to it may be lost";
                 self.fail(Error::failed(message), effects);
                 true
             }
-            Mode::Plain | Mode::Owned => self.close(position.lane, effects).is_ok(),
+            Mode::Plain { .. } | Mode::Owned => self.close(position.lane, effects).is_ok(),
         }
     }
 

@@ -24,8 +24,8 @@ impl State {
     /// after the buffer filled, have not stalled each other. Returns whether any lane stalled.
     pub fn mark_stalled(&mut self, timeout: Duration, now: Instant) -> bool {
         let long_ago = |since: Instant| now.saturating_duration_since(since) >= timeout;
-        let starving = self.lanes.iter().any(|lane| lane.starved_since.is_some_and(long_ago));
-        if self.suspended_writers.is_empty() || !starving {
+        let is_starved = self.is_starved_elsewhere || self.is_starved(timeout, now);
+        if self.suspended_writers.is_empty() || !is_starved {
             return false;
         }
         let mut stalled = false;
@@ -39,6 +39,16 @@ impl State {
             }
         }
         stalled
+    }
+
+    pub fn is_starved(&self, timeout: Duration, now: Instant) -> bool {
+        let mut waits = self.lanes.iter().filter_map(|lane| lane.starved_since);
+        waits.any(|since| now.saturating_duration_since(since) >= timeout)
+    }
+
+    pub fn set_starved_elsewhere(&mut self, is_starved: bool, effects: &mut Effects) {
+        self.is_starved_elsewhere = is_starved;
+        effects.spill_wanted = is_starved;
     }
 
     /// The next pages to write, or `None` once there will never be any.

@@ -86,7 +86,7 @@ pub(crate) struct SqlArgs {
     pub(crate) workers: usize,
     /// Use the server at grpc://HOST:PORT and start no cluster
     #[arg(long, value_name = "URL", conflicts_with_all = [
-        "files", "data", "table", "workers", "listen", "ui",
+        "files", "data", "table", "set", "workers", "listen", "ui",
         "memory_limit", "spill_dir", "spill_limit",
     ])]
     pub(crate) connect: Option<String>,
@@ -94,6 +94,8 @@ pub(crate) struct SqlArgs {
     pub(crate) ports: Ports,
     #[command(flatten)]
     pub(crate) tables: Tables,
+    #[command(flatten)]
+    pub(crate) settings: Settings,
     #[command(flatten)]
     pub(crate) node: NodeArgs,
 }
@@ -136,6 +138,8 @@ pub(crate) struct ServeArgs {
     pub(crate) drain_timeout: Duration,
     #[command(flatten)]
     pub(crate) tables: Tables,
+    #[command(flatten)]
+    pub(crate) settings: Settings,
     /// Let clients' SQL read under this path, as well as under the tables; repeats
     #[arg(long, value_name = "PATH", help_heading = "Tables")]
     pub(crate) allow_read: Vec<String>,
@@ -157,7 +161,10 @@ pub(crate) struct WorkerArgs {
     /// The grpc://HOST:PORT at which others reach this node, if not where it listens
     #[arg(long, value_name = "URL")]
     pub(crate) advertise: Option<String>,
-    /// How long running tasks may go on after SIGTERM
+    /// The grpc://HOST:PORT at which clients reach this worker, if not where the other nodes do
+    #[arg(long, value_name = "URL")]
+    pub(crate) client_url: Option<String>,
+    /// How long running tasks, and the readers of its partitions, may go on after SIGTERM
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
     pub(crate) drain_timeout: Duration,
     #[command(flatten)]
@@ -173,6 +180,19 @@ pub(crate) struct Ports {
     /// Serve the web UI [without a value: 127.0.0.1:8080]
     #[arg(long, value_name = "HOST:PORT", num_args = 0..=1, default_missing_value = "127.0.0.1:8080")]
     pub(crate) ui: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Settings {
+    /// The default of a setting for every SQL session, such as serve_from=workers; repeats
+    #[arg(long, value_name = "NAME=VALUE", value_parser = setting, help_heading = "Settings")]
+    set: Vec<(String, String)>,
+}
+
+impl Settings {
+    pub(crate) fn add_to(&self, server: ServerBuilder) -> ServerBuilder {
+        self.set.iter().fold(server, |server, (name, value)| server.set(name, value))
+    }
 }
 
 #[derive(Args)]
@@ -284,6 +304,12 @@ fn interpret(matches: &ArgMatches) -> Result<Command, clap::Error> {
 
 fn size(text: &str) -> Result<usize, String> {
     flightx::parse_size(text).map_err(|error| error.to_string())
+}
+
+fn setting(text: &str) -> Result<(String, String), String> {
+    let (name, value) =
+        text.split_once('=').ok_or("expected NAME=VALUE, such as serve_from=workers")?;
+    Ok((name.to_owned(), value.trim().to_owned()))
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

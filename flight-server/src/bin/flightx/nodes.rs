@@ -11,7 +11,7 @@ use crate::session::Session;
 use crate::signals::{Interrupts, Terminations, until_interrupted, until_terminated};
 
 pub(crate) async fn serve(args: ServeArgs) -> Outcome {
-    let mut builder = (args.tables.add_to(Server::builder()))
+    let mut builder = (args.tables.add_to(args.settings.add_to(Server::builder())))
         .listen(&args.listen)
         .workers(args.workers)
         .node(args.node.options()?.drain_timeout(args.drain_timeout));
@@ -63,6 +63,9 @@ pub(crate) async fn work(args: WorkerArgs) -> Outcome {
         .node(args.node.options()?.drain_timeout(args.drain_timeout));
     if let Some(url) = &args.advertise {
         builder = builder.advertise(url);
+    }
+    if let Some(url) = &args.client_url {
+        builder = builder.client_url(url);
     }
     let worker = builder.start().await?;
     let outcome = async {

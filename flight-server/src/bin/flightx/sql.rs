@@ -46,6 +46,7 @@ pub(crate) async fn run(mut args: SqlArgs) -> Outcome {
         return outcome;
     }
     let builder = args.tables.add_to(Server::builder().workers(args.workers));
+    let builder = args.settings.add_to(builder);
     let builder = args.files.iter().fold(builder, ServerBuilder::file);
     nodes::with_embedded(builder, &args.ports, &args.node, args.format, work).await
 }

@@ -8,18 +8,19 @@ mod startup;
 
 use std::sync::{Arc, Weak};
 
-use datafusion::catalog::TableProvider;
+use datafusion::catalog::{TableFunctionImpl, TableProvider};
 use datafusion::execution::SessionState;
 use flightx_tables::Access;
 use parking_lot::Mutex;
 
+use self::session::Defaults;
 pub(crate) use self::session::Session;
 use self::startup::PathRights;
 pub(crate) use self::startup::{StartingTables, TableSource};
 use crate::Result;
 
 pub(crate) struct Catalog {
-    defaults: SessionState,
+    defaults: Arc<Defaults>,
     rights: PathRights,
     memory_tables: Mutex<Vec<MemoryTable>>,
 }
@@ -31,10 +32,20 @@ struct MemoryTable {
 }
 
 impl Catalog {
-    /// Every session starts from `defaults`.
-    pub async fn open(defaults: SessionState, tables: StartingTables) -> Result<Self> {
-        let rights = tables.open(&defaults).await?;
-        Ok(Self { defaults, rights, memory_tables: Mutex::default() })
+    /// Every session starts from `state`, with these settings changed.
+    pub async fn open(
+        state: SessionState,
+        settings: Vec<(String, String)>,
+        tables: StartingTables,
+    ) -> Result<Self> {
+        let defaults = Defaults::new(state, settings).await?;
+        let rights = tables.open(&defaults.state).await?;
+        Ok(Self { defaults: Arc::new(defaults), rights, memory_tables: Mutex::default() })
+    }
+
+    /// For the sessions that are yet to begin.
+    pub fn add_function(&mut self, name: &str, function: Arc<dyn TableFunctionImpl>) {
+        Arc::make_mut(&mut self.defaults).state.register_udtf(name, function);
     }
 
     pub fn new_session(&self) -> Arc<Session> {

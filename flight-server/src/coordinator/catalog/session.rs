@@ -3,38 +3,71 @@
 //! `front/sessions.rs` decides which session a call belongs to. The settings that it has changed go
 //! with each of its queries to the workers.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use datafusion::common::config::ConfigEntry;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, Statement};
+use datafusion::logical_expr::{LogicalPlan, SetVariable, Statement};
 use datafusion::prelude::SessionContext;
 use flightx_planner::plan::Settings;
 use parking_lot::Mutex;
 
 use crate::{Error, Result};
 
+/// What a new session is.
+#[derive(Clone)]
+pub(super) struct Defaults {
+    pub state: SessionState,
+    /// The settings that every node starts with.
+    of_nodes: Vec<ConfigEntry>,
+    /// Those that the server was told to change.
+    changed: Vec<(String, String)>,
+}
+
+impl Defaults {
+    /// A name without a dot is one of flightx's.
+    pub async fn new(state: SessionState, settings: Vec<(String, String)>) -> Result<Self> {
+        let of_nodes = state.config_options().entries();
+        let plain = Arc::new(Self { state, of_nodes, changed: Vec::new() });
+        let session = Session::new(&plain);
+        for (name, value) in settings {
+            let name = name.trim().to_lowercase();
+            let variable = if name.contains('.') { name } else { format!("flightx.{name}") };
+            if variable == "flightx.result_endpoints" {
+                return Err(Error::invalid(
+                    "result_endpoints cannot be a server's default, since a client that reads only one \
+                     endpoint would miss rows; SET it in the SQL session",
+                ));
+            }
+            session.change(Statement::SetVariable(SetVariable { variable, value })).await?;
+        }
+        let of_nodes = plain.of_nodes.clone();
+        Ok(Self { state: session.context.state(), of_nodes, changed: session.changed_settings() })
+    }
+}
+
 pub(crate) struct Session {
     pub context: SessionContext,
-    defaults: SessionState,
+    defaults: Arc<Defaults>,
     /// The settings that differ from those that every node starts with.
     changed_settings: Mutex<Vec<(String, String)>>,
     is_changed: AtomicBool,
 }
 
 impl Session {
-    pub(super) fn new(defaults: &SessionState) -> Self {
+    pub(super) fn new(defaults: &Arc<Defaults>) -> Self {
         Self {
-            context: SessionContext::new_with_state(defaults.clone()),
-            defaults: defaults.clone(),
-            changed_settings: Mutex::default(),
+            context: SessionContext::new_with_state(defaults.state.clone()),
+            defaults: Arc::clone(defaults),
+            changed_settings: Mutex::new(defaults.changed.clone()),
             is_changed: AtomicBool::new(false),
         }
     }
 
     pub fn reset(&self) {
-        *self.context.state_ref().write() = self.defaults.clone();
-        self.changed_settings.lock().clear();
+        *self.context.state_ref().write() = self.defaults.state.clone();
+        self.changed_settings.lock().clone_from(&self.defaults.changed);
         self.is_changed.store(false, Relaxed);
     }
 
@@ -53,7 +86,7 @@ impl Session {
 
     /// Carries out SET, RESET, PREPARE or DEALLOCATE.
     pub async fn change(&self, statement: Statement) -> Result<()> {
-        let defaults = self.defaults.config_options().entries();
+        let Defaults { state, of_nodes, changed } = &*self.defaults;
         let statement = match statement {
             Statement::SetVariable(set) if set.variable.starts_with("datafusion.runtime.") => {
                 return Err(Error::invalid(format!(
@@ -61,12 +94,16 @@ impl Session {
                     set.variable
                 )));
             }
-            // DataFusion resets only its own settings.
-            Statement::ResetVariable(reset) if reset.variable.starts_with("flightx.") => {
+            // DataFusion resets only its own settings, and only to its own defaults.
+            Statement::ResetVariable(reset)
+                if reset.variable.starts_with("flightx.")
+                    || changed.iter().any(|(name, _)| *name == reset.variable) =>
+            {
+                let defaults = state.config_options().entries();
                 let default = defaults.iter().find(|entry| entry.key == reset.variable);
                 let value = default.and_then(|entry| entry.value.clone()).unwrap_or_default();
                 let variable = reset.variable;
-                Statement::SetVariable(datafusion::logical_expr::SetVariable { variable, value })
+                Statement::SetVariable(SetVariable { variable, value })
             }
             other => other,
         };
@@ -88,7 +125,7 @@ impl Session {
             _ => error,
         })?;
         let changed = self.settings().into_iter().filter(|entry| {
-            !defaults.iter().any(|old| old.key == entry.key && old.value == entry.value)
+            !of_nodes.iter().any(|old| old.key == entry.key && old.value == entry.value)
         });
         *self.changed_settings.lock() =
             changed.filter_map(|entry| Some((entry.key, entry.value?))).collect();

@@ -9,16 +9,18 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::Error;
+use super::Cluster;
 use crate::protocol::{
-    self, Address, Ending, FromWorker, Hello, Link, NO_BODY, NodeId, NodeStatus, ToWorker, Welcome,
-    Wire,
+    self, Address, Ending, Fault, FromWorker, Hello, HomeOrder, HomePulse, HomeReport, Link,
+    NO_BODY, NodeId, NodeStatus, ToWorker, Welcome, Wire,
 };
+use crate::{Error, Result};
 
 /// A worker that has said nothing for this long is frozen, or cut off.
 const PATIENCE: Duration = Duration::from_secs(7);
@@ -39,6 +41,8 @@ pub(super) type Listener = Box<dyn Fn(&Arc<Member>, MemberEvent) + Send + Sync>;
 pub(crate) struct Member {
     pub id: NodeId,
     pub address: Address,
+    /// Where clients reach it, if it says.
+    pub client_url: Option<String>,
     pub cores: usize,
     pub link: Link,
     /// What the worker calls this membership when it connects again.
@@ -46,6 +50,8 @@ pub(crate) struct Member {
     pub(super) reconnections: mpsc::UnboundedSender<Reconnection>,
     pub(super) is_lost: CancellationToken,
     status: Mutex<NodeStatus>,
+    pub(super) pulses: Mutex<Vec<HomePulse>>,
+    home_reports: Mutex<Vec<HomeReport>>,
     is_draining: AtomicBool,
     is_dismissed: AtomicBool,
 }
@@ -66,12 +72,15 @@ impl Member {
         Arc::new(Self {
             id,
             address,
+            client_url: hello.client_url,
             cores: hello.cores.clamp(1, 1024),
             link: Link::default(),
             secret: hello.id,
             reconnections,
             is_lost: CancellationToken::new(),
             status: Mutex::new(hello.status),
+            pulses: Mutex::default(),
+            home_reports: Mutex::default(),
             is_draining: AtomicBool::new(false),
             is_dismissed: AtomicBool::new(false),
         })
@@ -89,6 +98,26 @@ impl Member {
     /// As of its last heartbeat.
     pub fn status(&self) -> NodeStatus {
         self.status.lock().clone()
+    }
+
+    /// As of its last heartbeat.
+    pub fn pulse(&self, home: u64) -> Option<HomePulse> {
+        self.pulses.lock().iter().find(|pulse| pulse.id == home).copied()
+    }
+
+    /// As of its last answer to [`HomeOrder::Report`].
+    pub fn home_report(&self, home: u64) -> Option<HomeReport> {
+        self.home_reports.lock().iter().find(|report| report.id == home).cloned()
+    }
+
+    /// Sends the order at once. The future ends when it has been carried out, and need not be awaited.
+    pub fn order(&self, order: HomeOrder, body: Bytes) -> BoxFuture<'static, Result<usize>> {
+        self.link.call(|call| ToWorker::Home { call, order }, body)
+    }
+
+    /// Why it is gone, if it is.
+    pub fn loss(&self) -> Option<Error> {
+        self.link.calls.ending()
     }
 
     pub fn is_draining(&self) -> bool {
@@ -110,12 +139,18 @@ impl Member {
         self: &Arc<Self>,
         first: Wire,
         mut reconnections: mpsc::UnboundedReceiver<Reconnection>,
-        listener: &Listener,
+        cluster: &Cluster,
     ) -> String {
+        let listener = &cluster.on_event;
+        let heartbeat = || ToWorker::Heartbeat { starved: cluster.starved_beside(self) };
         let mut connection = Reconnection { wire: first, received: 0 };
         loop {
             let Reconnection { wire, received } = connection;
-            let welcome = Welcome { name: self.id.to_string(), received: self.link.received() };
+            let welcome = Welcome {
+                name: self.id.to_string(),
+                received: self.link.received(),
+                token_digest: cluster.token_digest,
+            };
             let _ = wire.outgoing.try_send(protocol::encode(&welcome, NO_BODY));
             let hear = |message, body| {
                 self.note(&message);
@@ -123,7 +158,7 @@ impl Member {
             };
             let next = tokio::select! {
                 next = reconnections.recv() => next,
-                ending = self.link.converse(wire, received, PATIENCE, || ToWorker::Heartbeat, hear) => {
+                ending = self.link.converse(wire, received, PATIENCE, heartbeat, hear) => {
                     match ending {
                         Ending::Silent => return format!("it has been silent for {PATIENCE:?}"),
                         Ending::Garbled(error) => return error.to_string(),
@@ -140,14 +175,25 @@ impl Member {
 
     fn note(&self, message: &FromWorker) {
         match message {
-            FromWorker::Heartbeat { status, .. } | FromWorker::Released { status, .. } => {
+            FromWorker::Heartbeat { status, homes, .. } => {
                 self.status.lock().clone_from(status);
+                self.pulses.lock().clone_from(homes);
+            }
+            FromWorker::Released { status, .. } => self.status.lock().clone_from(status),
+            FromWorker::HomeReports(reports) => self.home_reports.lock().clone_from(reports),
+            FromWorker::Answer { call, fault } => {
+                let refused = |fault: &Fault| {
+                    Error::new(fault.kind, format!("{}: {}", self.title(), fault.message))
+                };
+                self.link.calls.answered(*call, fault.as_ref().map(refused).map_or(Ok(0), Err));
             }
             FromWorker::Draining => {
                 tracing::info!("{} is draining", self.title());
                 self.is_draining.store(true, Relaxed);
             }
             FromWorker::Prepared { .. }
+            | FromWorker::Endpoint { .. }
+            | FromWorker::TurnsWanted { .. }
             | FromWorker::SplitsWanted { .. }
             | FromWorker::FilterPart { .. } => {}
         }

@@ -1,8 +1,8 @@
 //! Which workers are alive.
 //!
 //! `front` brings each worker's connection to [`Cluster::welcome`], which admits it as a [`Member`].
-//! The cluster knows nothing of queries: it tells one on_event, the scheduler, when a worker joins,
-//! speaks or is lost.
+//! The cluster knows nothing of queries: it tells one listener when a worker joins, speaks or is
+//! lost. With each heartbeat it passes on which homes have a starved reader.
 
 mod member;
 
@@ -16,13 +16,14 @@ use self::member::{Listener, Reconnection};
 pub(crate) use self::member::{Member, MemberEvent};
 use crate::node::listener;
 use crate::protocol::{self, Address, Hello, NodeId, Wire};
-use crate::security::{Tls, Token, Trust};
+use crate::security::{Gate, Tls, Token, Trust};
 use crate::{Error, Result};
 
 pub(crate) struct Cluster {
     tls: Tls,
     /// A worker that knows it is inside this process.
     owner_token: Token,
+    token_digest: Option<[u8; 32]>,
     on_event: Listener,
     /// In the order they joined.
     members: Mutex<Vec<Arc<Member>>>,
@@ -30,12 +31,29 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    pub(super) fn new(tls: Tls, owner_token: Token, on_event: Listener) -> Self {
-        Self { tls, owner_token, on_event, members: Mutex::default(), joined: AtomicUsize::new(0) }
+    pub(super) fn new(tls: Tls, gate: &Gate, on_event: Listener) -> Self {
+        Self {
+            tls,
+            owner_token: gate.owner.clone(),
+            token_digest: gate.client.as_ref().map(Token::digest),
+            on_event,
+            members: Mutex::default(),
+            joined: AtomicUsize::new(0),
+        }
     }
 
     pub fn all(&self) -> Vec<Arc<Member>> {
         self.members.lock().clone()
+    }
+
+    /// The homes that have a starved reader on another worker than `member`.
+    fn starved_beside(&self, member: &Member) -> Vec<u64> {
+        if member.pulses.lock().is_empty() {
+            return Vec::new();
+        }
+        let others = self.all().into_iter().filter(|other| other.id != member.id);
+        let pulses = others.flat_map(|other| other.pulses.lock().clone());
+        pulses.filter(|pulse| pulse.is_starved).map(|pulse| pulse.id).collect()
     }
 
     /// Takes a worker's connection, which came from `host`.
@@ -63,7 +81,7 @@ impl Cluster {
         }
         let cluster = Arc::clone(self);
         tokio::spawn(async move {
-            let talking = member.converse(wire, later_connections, &cluster.on_event);
+            let talking = member.converse(wire, later_connections, &cluster);
             if let Some(why) = member.is_lost.run_until_cancelled(talking).await {
                 cluster.lose(&member, &why);
             }
@@ -74,7 +92,10 @@ impl Cluster {
     fn address_of(&self, hello: &Hello, host: &str) -> Result<Address> {
         let embedded = hello.owner.as_ref().is_some_and(|token| self.owner_token.matches(token));
         let url = if embedded { hello.url.clone() } else { listener::specified(&hello.url, host) };
-        if self.tls.is_on() && !url.starts_with("grpc+tls://") {
+        let is_plain = |url: &&String| self.tls.is_on() && !url.starts_with("grpc+tls://");
+        if let Some(url) =
+            [Some(&url), hello.client_url.as_ref()].into_iter().flatten().find(is_plain)
+        {
             return Err(Error::invalid(format!(
                 "this cluster uses TLS, and {url} does not; give the worker --tls-cert and --tls-key"
             )));
@@ -102,6 +123,7 @@ impl Cluster {
         let was_listed = self.members.lock().extract_if(.., |it| it.id == member.id).count() > 0;
         if was_listed {
             member.is_lost.cancel();
+            member.link.calls.end(&error);
             (self.on_event)(member, MemberEvent::Lost(error));
         }
     }

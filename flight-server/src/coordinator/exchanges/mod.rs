@@ -1,47 +1,87 @@
-//! Named exchanges: output buffers on the coordinator that any Flight client may read or feed.
+//! Named exchanges: output buffers that any Flight client may read or feed.
 //!
 //! This file keeps them by name, and drops those that nobody uses. `statements` creates them, and
-//! `front/named.rs` serves Flight's calls on them.
+//! `front` serves Flight's calls on them. `named` is one exchange, `uploads` decides which uploads count,
+//! `columns` whether their columns fit, and `table` lets SQL read one.
 
+mod columns;
 mod named;
+mod table;
+mod uploads;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use arrow::datatypes::SchemaRef;
 use flightx_sql::ExchangeSpec;
+use futures::future::join_all;
 use parking_lot::Mutex;
 
 pub(crate) use self::named::Named;
 use self::named::unknown;
-use crate::node::Resources;
+pub(super) use self::named::{home_routing, is_routed_by_buffer};
+pub(super) use self::table::{ExchangeFunction, ExchangeTable};
+pub(super) use self::uploads::Uploads;
+pub(crate) use self::uploads::{Committed, Producer};
+use super::cluster::Member;
+use super::homes::Placement;
+use crate::node::Node;
+use crate::protocol::{HomeOrder, NO_BODY};
 use crate::{Error, Result};
 
 const MAX_EXCHANGES: usize = 1000;
+/// A listing shows what a worker last said, rather than wait longer for it.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Exchanges {
-    resources: Arc<Resources>,
+    node: Arc<Node>,
     /// By the name in lower case.
     named: Mutex<BTreeMap<String, Arc<Named>>>,
 }
 
 impl Exchanges {
-    pub fn new(resources: Arc<Resources>) -> Self {
-        Self { resources, named: Mutex::default() }
+    pub fn new(node: Arc<Node>) -> Self {
+        Self { node, named: Mutex::default() }
     }
 
-    pub fn create(&self, spec: ExchangeSpec, schema: Option<SchemaRef>) -> Result<Arc<Named>> {
+    /// The exchange is listed at once, and goes again unless `start` succeeds. Without `uploads`, a
+    /// query feeds it.
+    pub(super) async fn create<T>(
+        &self,
+        spec: ExchangeSpec,
+        placement: Placement,
+        uploads: Option<Uploads>,
+        start: impl FnOnce(Arc<Named>) -> T,
+    ) -> Result<Arc<Named>>
+    where
+        T: Future<Output = Result<()>>,
+    {
         let key = spec.name.to_lowercase();
-        let mut all = self.named.lock();
-        if all.contains_key(&key) {
-            return Err(Error::conflict(format!("the exchange '{}' already exists", spec.name)));
-        } else if all.len() >= MAX_EXCHANGES {
-            let message =
-                format!("the limit of {MAX_EXCHANGES} named exchanges is reached; drop one");
-            return Err(Error::exhausted(message));
+        let (named, opened) = {
+            let mut all = self.named.lock();
+            if all.contains_key(&key) {
+                return Err(Error::conflict(format!(
+                    "the exchange '{}' already exists",
+                    spec.name
+                )));
+            } else if all.len() >= MAX_EXCHANGES {
+                let message =
+                    format!("the limit of {MAX_EXCHANGES} named exchanges is reached; drop one");
+                return Err(Error::exhausted(message));
+            }
+            let (named, opened) = Named::open(spec, placement, uploads, &self.node);
+            all.insert(key, Arc::clone(&named));
+            (named, opened)
+        };
+        let started = async {
+            opened.await?;
+            start(Arc::clone(&named)).await
+        };
+        if let Err(error) = started.await {
+            self.named.lock().retain(|_, other| !Arc::ptr_eq(other, &named));
+            named.close(&error);
+            return Err(error);
         }
-        let named = Arc::new(Named::new(spec, schema, &self.resources)?);
-        all.insert(key, Arc::clone(&named));
         Ok(named)
     }
 
@@ -53,18 +93,30 @@ impl Exchanges {
         self.named.lock().values().cloned().collect()
     }
 
+    /// Asks the workers that are homes how their partitions stand.
+    pub async fn refresh(&self) {
+        let all = self.all();
+        let workers = all.iter().flat_map(|named| &named.homes.placement.workers);
+        let workers: BTreeMap<_, &Arc<Member>> =
+            workers.map(|worker| (worker.id, worker)).collect();
+        let reports: Vec<_> =
+            workers.values().map(|worker| worker.order(HomeOrder::Report, NO_BODY)).collect();
+        let _ = tokio::time::timeout(REPORT_TIMEOUT, join_all(reports)).await;
+    }
+
     pub fn remove(&self, name: &str) -> Result<()> {
         let named = self.named.lock().remove(&name.to_lowercase()).ok_or_else(|| unknown(name))?;
-        named.close(Error::cancelled(format!("the exchange '{name}' was dropped")));
+        named.close(&Error::cancelled(format!("the exchange '{name}' was dropped")));
         Ok(())
     }
 
     pub fn drop_all(&self, reason: &Error) {
         let all = std::mem::take(&mut *self.named.lock());
-        all.values().for_each(|named| named.close(reason.clone()));
+        all.values().for_each(|named| named.close(reason));
     }
 
     pub fn expire(&self) {
+        self.all().iter().for_each(|named| named.notice_loss());
         let expired: Vec<_> =
             self.named.lock().extract_if(.., |_, named| named.is_expired()).collect();
         for (_, named) in expired {
@@ -72,16 +124,11 @@ impl Exchanges {
             let message =
                 format!("the exchange '{name}' expired after {idle_timeout:?} (idle_timeout)");
             tracing::info!("{}", message.escape_debug());
-            named.close(Error::cancelled(message));
+            named.close(&Error::cancelled(message));
         }
     }
 
-    pub fn buffered_bytes(&self) -> usize {
-        self.all().iter().filter_map(|named| named.buffer()).map(|b| b.stats().buffered_bytes).sum()
-    }
-
     pub fn is_in_use(&self) -> bool {
-        let buffers = self.all().into_iter().filter_map(|named| named.buffer());
-        buffers.flat_map(|buffer| buffer.stats().lanes).any(|lane| lane.readers > 0)
+        self.all().iter().any(|named| named.schema().is_some() && named.homes.has_readers())
     }
 }

@@ -1,268 +1,197 @@
-//! One named exchange: its buffer, what feeds it, and what it tells about itself.
+//! One named exchange: its homes, what feeds them, and what it tells about itself.
 //!
-//! It is fed by a query or by uploads. With a query it has its buffer from the start. With uploads the
-//! first one brings the schema, so readers may have to wait for there to be a buffer at all.
+//! It is fed by a query or by uploads. Unless it has a query or declares its columns, the first upload
+//! brings the schema, and until then its homes have no buffers.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
-use flightx_exchange::internal::{Routing, plain_schema};
-use flightx_exchange::{ErrorKind, ExchangeService, LaneState, LaneStats, OutputBuffer, Writer};
-use flightx_sql::ExchangeSpec;
-use flightx_tables::names::resolve_name;
+use arrow::datatypes::SchemaRef;
+use flightx_exchange::OutputBuffer;
+use flightx_planner::plan::Routing;
+use flightx_sql::{ExchangeSpec, Partitioning};
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::uploads::Uploads;
 use crate::coordinator::history::Query;
-use crate::node::Resources;
+use crate::coordinator::homes::{HomeSet, Placement};
+use crate::node::Node;
+use crate::protocol::HomeSpec;
 use crate::{Error, Result};
 
 pub(crate) struct Named {
     pub spec: ExchangeSpec,
-    /// Serves the buffer, once there is one, and no other.
-    pub service: ExchangeService,
-    resources: Arc<Resources>,
-    /// `None` until the first upload brings the schema. An error once the exchange is gone.
-    buffer: watch::Sender<Option<Result<OutputBuffer>>>,
-    has_query: bool,
+    pub homes: HomeSet,
+    /// Without them, a query feeds it.
+    pub(super) uploads: Option<Uploads>,
+    /// `None` until the homes have their buffers. An error if they never will.
+    schema: watch::Sender<Option<Result<SchemaRef>>>,
     query: OnceLock<Arc<Query>>,
-    /// By partition, the readers that wait for the first upload.
-    early_readers: Vec<AtomicUsize>,
-    /// The uploads that have been accepted.
-    uploads: Mutex<usize>,
-    created: Instant,
+    /// Why it failed as a whole, or was closed.
+    ending: OnceLock<Error>,
+    /// When it was made, or last heard from an upload.
+    touched: Mutex<Instant>,
+}
+
+/// Whether the coordinator's buffer can take the rows as they are, with no plan to route them.
+pub(in crate::coordinator) fn is_routed_by_buffer(
+    spec: &ExchangeSpec,
+    placement: &Placement,
+) -> bool {
+    placement.workers.is_empty() && home_routing(spec, placement) != Routing::ByNumber
+}
+
+pub(in crate::coordinator) fn home_routing(spec: &ExchangeSpec, placement: &Placement) -> Routing {
+    match spec.partitioning {
+        Partitioning::Single => Routing::Single,
+        Partitioning::Broadcast => Routing::Broadcast,
+        Partitioning::Shared => Routing::RoundRobin,
+        Partitioning::Hash(_) if placement.workers.is_empty() => Routing::Hash,
+        _ => Routing::ByNumber,
+    }
 }
 
 impl Named {
-    /// `schema` is that of the exchange's query. Without one, it takes uploads.
-    pub(super) fn new(
+    /// Readers may come once the future has ended.
+    pub(super) fn open(
         spec: ExchangeSpec,
-        schema: Option<SchemaRef>,
-        resources: &Arc<Resources>,
-    ) -> Result<Self> {
-        let named = Self {
-            has_query: schema.is_some(),
-            early_readers: (0..spec.partitions).map(|_| AtomicUsize::new(0)).collect(),
-            spec,
-            service: ExchangeService::new(),
-            resources: Arc::clone(resources),
-            buffer: watch::Sender::new(None),
-            query: OnceLock::new(),
-            uploads: Mutex::new(0),
-            created: Instant::now(),
+        placement: Placement,
+        uploads: Option<Uploads>,
+        node: &Arc<Node>,
+    ) -> (Arc<Self>, BoxFuture<'static, Result<()>>) {
+        let routing = home_routing(&spec, &placement);
+        let home = HomeSpec {
+            id: placement.id,
+            name: spec.name.clone(),
+            partitions: spec.partitions,
+            index: 0,
+            homes: placement.count(),
+            routing,
+            keys: if routing == Routing::Hash {
+                spec.partitioning.keys().to_vec()
+            } else {
+                Vec::new()
+            },
+            buffer_bytes: spec.buffer_size.div_ceil(placement.count()),
+            writers: if is_routed_by_buffer(&spec, &placement) { spec.producers } else { 1 },
+            retain: spec.retain,
+            stall_timeout: spec.stall_timeout,
         };
-        schema.map(|schema| named.build(schema)).transpose()?;
-        Ok(named)
+        let (homes, opened) = HomeSet::open(node, placement, home);
+        let named = Self {
+            spec,
+            homes,
+            uploads,
+            schema: watch::Sender::new(None),
+            query: OnceLock::new(),
+            ending: OnceLock::new(),
+            touched: Mutex::new(Instant::now()),
+        };
+        (Arc::new(named), opened)
     }
 
-    pub fn buffer(&self) -> Option<OutputBuffer> {
-        self.buffer.borrow().clone()?.ok()
+    pub fn schema(&self) -> Option<SchemaRef> {
+        self.schema.borrow().clone()?.ok()
     }
 
-    /// Waits for the first upload, if there has been none.
-    pub async fn ready(&self) -> Result<OutputBuffer> {
-        let mut buffer = self.buffer.subscribe();
-        let ready = buffer.wait_for(Option::is_some).await.ok().and_then(|ready| ready.clone());
+    /// Waits for the first upload, if the schema comes from that.
+    pub async fn ready(&self) -> Result<SchemaRef> {
+        let mut schema = self.schema.subscribe();
+        let ready = schema.wait_for(Option::is_some).await.ok().and_then(|ready| ready.clone());
         ready.ok_or_else(|| unknown(&self.spec.name))?
     }
 
-    /// Waits until `partition` can be read, and counts as its reader meanwhile.
-    pub async fn ready_for(&self, partition: usize) -> Result<()> {
-        struct Counted<'a>(&'a AtomicUsize);
-        impl Drop for Counted<'_> {
-            fn drop(&mut self) {
-                self.0.fetch_sub(1, Relaxed);
-            }
-        }
-        // The buffer would say so too, but it may not exist for a long time.
-        let readers = self.early_readers.get(partition).ok_or_else(|| {
-            let name = &self.spec.name;
-            let last = self.spec.partitions - 1;
-            let message = format!(
-                "exchange '{name}': partition {partition} is out of range: the last one is {last}"
-            );
-            Error::new(ErrorKind::OutOfRange, message)
-        })?;
-        readers.fetch_add(1, Relaxed);
-        let _counted = Counted(readers);
-        self.ready().await.map(drop)
+    /// Gives the homes their buffers, and returns the coordinator's, if that is the home.
+    pub(in crate::coordinator) async fn fill(
+        &self,
+        schema: SchemaRef,
+    ) -> Result<Option<OutputBuffer>> {
+        let own = self.homes.fill(&schema).await?;
+        self.schema.send_modify(|known| _ = known.get_or_insert(Ok(schema)));
+        Ok(own)
     }
 
-    fn build(&self, schema: SchemaRef) -> Result<OutputBuffer> {
-        let ExchangeSpec { name, routing, keys, partitions, .. } = &self.spec;
-        let columns: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
-        let index =
-            |key: &String| Ok(schema.index_of(resolve_name("key column", key, &columns)?)?);
-        let keys = keys.iter().map(index).collect::<Result<_>>()?;
-        let distribution = routing.distribution(keys, *partitions);
-        let Resources { spill, exchange_memory, memory_limit, io, .. } = &*self.resources;
-        let builder = OutputBuffer::builder(schema, distribution)
-            .limit_bytes(self.spec.buffer_size)
-            .page_bytes((memory_limit / 512).min(1 << 20))
-            .writers(self.spec.producers)
-            .memory_pool(Arc::clone(exchange_memory) as _);
-        let _io = io.enter();
-        let buffer = match self.spec.retain {
-            true => builder.retain(spill.clone()).build()?,
-            false => builder.spill(spill.clone(), self.spec.stall_timeout).build()?,
-        };
-        self.service.publish(name, buffer.clone())?;
-        self.buffer.send_replace(Some(Ok(buffer.clone())));
-        Ok(buffer)
-    }
-
-    /// The buffer for `query` to write to. Dropping the exchange aborts the query.
-    pub(in crate::coordinator) fn feed_from(&self, query: &Arc<Query>) -> Result<OutputBuffer> {
+    /// From now on, dropping the exchange aborts `query`.
+    pub(in crate::coordinator) fn feed_from(&self, query: &Arc<Query>) {
         self.query.get_or_init(|| Arc::clone(query));
-        self.buffer()
-            .ok_or_else(|| unknown(&self.spec.name))
-            .inspect_err(|error| query.abort(error.clone()))
+        self.ending.get().inspect(|reason| query.abort((*reason).clone()));
     }
 
-    /// Accepts an upload of rows of `schema`. A refusal leaves the exchange as it was.
-    pub fn upload(&self, schema: &Schema) -> Result<(OutputBuffer, Writer)> {
-        let ExchangeSpec { name, producers, .. } = &self.spec;
-        let mut uploads = self.uploads.lock();
-        if self.has_query {
-            return Err(Error::conflict(format!(
-                "the exchange '{name}' is fed by its query, and takes no uploads"
-            )));
-        }
-        let known = self.buffer.borrow().clone();
-        let buffer = known.unwrap_or_else(|| self.build(for_all_uploads(schema)))?;
-        let expected = plain_schema(buffer.schema());
-        let offered = plain_schema(schema);
-        if !are_alike(expected.fields(), offered.fields()) {
-            let expected = columns(&expected);
-            let offered = columns(&offered);
-            let message = format!(
-                "the upload has the schema ({offered}), but the exchange '{name}' has ({expected})"
-            );
-            return Err(Error::invalid(message));
-        }
-        buffer.stats().error.map_or(Ok(()), Err)?;
-        if *uploads == *producers {
-            let message = format!(
-                "the exchange '{name}' has had all of its uploads (producers = {producers})"
-            );
-            return Err(Error::conflict(message));
-        }
-        let writer = buffer.writer()?;
-        *uploads += 1;
-        Ok((buffer, writer))
+    /// Whether it still takes and gives rows.
+    pub(super) fn check(&self) -> Result<()> {
+        self.ending.get().cloned().map_or(Ok(()), Err)
     }
 
-    pub(super) fn close(&self, reason: Error) {
-        let _no_upload_builds_a_buffer = self.uploads.lock();
-        if let Some(Ok(buffer)) = self.buffer.send_replace(Some(Err(reason.clone()))) {
-            buffer.fail(reason.clone().into());
+    pub(super) fn touch(&self) {
+        *self.touched.lock() = Instant::now();
+    }
+
+    /// Gives `reason` to every reader and upload. The first reason counts.
+    pub(in crate::coordinator) fn fail(&self, reason: &Error) {
+        let reason = self.ending.get_or_init(|| reason.clone());
+        self.schema.send_modify(|known| _ = known.get_or_insert(Err(reason.clone())));
+        self.homes.fail(reason);
+        self.uploads.iter().for_each(|uploads| uploads.fail(reason));
+        self.query.get().inspect(|query| query.abort(reason.clone()));
+    }
+
+    pub(super) fn close(&self, reason: &Error) {
+        self.fail(reason);
+        self.schema.send_replace(Some(Err(reason.clone())));
+        self.homes.close(reason);
+    }
+
+    /// Once it has a schema, the query that feeds it notices.
+    pub(super) fn notice_loss(&self) {
+        let is_unfilled = self.schema.borrow().is_none();
+        if let Some(loss) = self.homes.loss().filter(|_| is_unfilled) {
+            self.fail(&loss);
         }
-        self.service.withdraw(&self.spec.name);
-        self.query.get().inspect(|query| query.abort(reason));
     }
 
     pub(super) fn is_expired(&self) -> bool {
         let timeout = self.spec.idle_timeout;
-        let is_idle = |buffer: OutputBuffer| {
-            let stats = buffer.stats();
-            stats.since_write > timeout
-                && stats.lanes.iter().all(|lane| lane.readers == 0 && lane.idle > timeout)
-        };
-        self.created.elapsed() > timeout
-            && self.buffer.receiver_count() == 0
-            && self.buffer().is_none_or(is_idle)
+        self.touched.lock().elapsed() > timeout
+            && self.schema.receiver_count() == 0
+            && self.homes.is_idle_for(timeout)
     }
 
     pub fn summary(&self) -> Value {
-        let stats = self.buffer().map(|buffer| buffer.stats());
-        let error = stats.as_ref().and_then(|stats| stats.error.as_ref()).map(ToString::to_string);
-        let waiting =
-            vec![LaneStats::default(); if stats.is_some() { 0 } else { self.spec.partitions }];
-        let partition = |(index, lane): (usize, &LaneStats)| {
-            let (state, error) = match lane.state {
-                LaneState::Waiting => ("waiting", None),
-                LaneState::Flowing => ("flowing", None),
-                LaneState::Backpressured => ("backpressured", None),
-                LaneState::Spilling => ("spilling", None),
-                LaneState::Finished => ("finished", None),
-                LaneState::Left => ("failed", Some("its reader left before the end")),
-                _ => ("failed", error.as_deref()),
+        let reports = self.homes.reports();
+        let partition = |index: usize| {
+            let (node, report) = &reports[index % reports.len()];
+            let mut row = json!({ "partition": index });
+            let Value::Object(counts) = json!(report.partitions.get(index / reports.len())) else {
+                return row;
             };
-            json!({
-                "partition": index,
-                "state": state,
-                "readers": lane.readers + self.early_readers[index].load(Relaxed),
-                "rows_in": lane.rows_in,
-                "rows_out": lane.rows_out,
-                "buffered_bytes": lane.buffered_bytes,
-                "spilled_bytes": lane.spilled_bytes,
-                "error": error,
-            })
+            row.as_object_mut().into_iter().for_each(|row| row.extend(counts.clone()));
+            row["node"] = json!(node.to_string());
+            row
         };
-        let distribution = match self.spec.routing {
-            Routing::RoundRobin => "SHARED".to_owned(),
-            other => other.to_string(),
-        };
-        let lanes = stats.as_ref().map_or(&waiting, |stats| &stats.lanes);
+        let query = self.query.get().filter(|_| self.uploads.is_none());
         json!({
             "name": self.spec.name,
-            "distribution": distribution,
-            "keys": self.spec.keys,
+            "distribution": self.spec.partitioning.name(),
+            "keys": self.spec.partitioning.keys(),
             "retain": self.spec.retain,
-            "query_id": self.query.get().map(|query| query.id.to_string()),
+            "query_id": query.map(|query| query.id.to_string()),
             "buffer_limit_bytes": self.spec.buffer_size,
-            "buffered_bytes": stats.as_ref().map_or(0, |stats| stats.buffered_bytes),
-            "error": error,
-            "partitions": lanes.iter().enumerate().map(partition).collect::<Vec<_>>(),
+            "buffered_bytes": reports.iter().map(|(_, report)| report.buffered_bytes).sum::<usize>(),
+            "error": reports.iter().find_map(|(_, report)| report.error.as_ref()),
+            "partitions": (0..self.spec.partitions).map(partition).collect::<Vec<_>>(),
         })
+    }
+
+    /// Each node that is a home, with the number of its partitions.
+    pub fn partitions_by_node(&self) -> Vec<(String, usize)> {
+        let reports = self.homes.reports().into_iter();
+        reports.map(|(node, report)| (node.to_string(), report.partitions.len())).collect()
     }
 }
 
 pub(super) fn unknown(name: &str) -> Error {
     Error::not_found(format!("there is no exchange '{name}'"))
-}
-
-/// The first upload's schema, with room for later ones: they may have NULLs, or dictionaries that
-/// need wider keys, as pandas picks the narrowest for each frame.
-fn for_all_uploads(first: &Schema) -> SchemaRef {
-    let fields = first.fields().iter().map(|field| match field.data_type() {
-        DataType::Dictionary(_, values) => {
-            let wide = DataType::Dictionary(Box::new(DataType::Int32), values.clone());
-            field.as_ref().clone().with_data_type(wide)
-        }
-        _ => field.as_ref().clone(),
-    });
-    let fields: Vec<_> = fields.map(|field| field.with_nullable(true)).collect();
-    Arc::new(Schema::new_with_metadata(fields, first.metadata().clone()))
-}
-
-/// Whether plain columns have the same names and hold the same values. Libraries differ in the
-/// width of their offsets, and in what they call a list's item.
-fn are_alike(a: &Fields, b: &Fields) -> bool {
-    fn is_alike(a: &DataType, b: &DataType) -> bool {
-        use DataType::*;
-        match (a, b) {
-            (Utf8 | LargeUtf8, Utf8 | LargeUtf8) | (Binary | LargeBinary, Binary | LargeBinary) => {
-                true
-            }
-            (List(a) | LargeList(a), List(b) | LargeList(b)) => {
-                is_alike(a.data_type(), b.data_type())
-            }
-            (Struct(a), Struct(b)) => are_alike(a, b),
-            _ => a == b,
-        }
-    }
-    a.len() == b.len()
-        && a.iter()
-            .zip(b)
-            .all(|(a, b)| a.name() == b.name() && is_alike(a.data_type(), b.data_type()))
-}
-
-fn columns(schema: &Schema) -> String {
-    let columns =
-        schema.fields().iter().map(|field| format!("{} {}", field.name(), field.data_type()));
-    columns.collect::<Vec<_>>().join(", ")
 }

@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use flightx_planner::compat;
 use flightx_planner::explain::{Observed, Report};
+use flightx_planner::plan::Routing;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -237,7 +239,7 @@ impl Query {
             "started_at_ms": since_1970.unwrap_or_default().as_millis() as u64,
             "elapsed_ms": record.elapsed.unwrap_or_else(|| self.started.elapsed()).as_millis() as u64,
             "attempt": record.retries + 1,
-            "rows": root.map_or(0, |root| root.stats.output.rows_in),
+            "rows": root.map_or(0, |root| root.stats.output.rows_in) + record.rows_served(),
             "network_bytes": record.network_bytes(),
             "progress": progress,
         })
@@ -254,6 +256,22 @@ impl Query {
 }
 
 impl Record {
+    /// The rows that went to homes on the workers, and not through the root.
+    fn rows_served(&self) -> u64 {
+        let fragments = &self.plan.fragments;
+        let Some(serving) = fragments.iter().find(|it| it.plan.name == compat::SERVE) else {
+            return 0;
+        };
+        let operators = self.tasks[serving.id].iter().flat_map(|task| &task.stats.operators);
+        let rows = operators.filter(|it| it.name == compat::SERVE).map(|it| it.rows);
+        let are_copies = serving.plan.children.iter().any(|input| input.name == "RemoteSource")
+            && serving
+                .sources
+                .iter()
+                .all(|id| fragments[*id].output_partitioning == Routing::Broadcast);
+        if are_copies { rows.max().unwrap_or(0) } else { rows.sum() }
+    }
+
     /// Between nodes, and from the coordinator to the client.
     fn network_bytes(&self) -> u64 {
         let lanes = self.tasks.iter().flatten().flat_map(|task| &task.stats.output.lanes);

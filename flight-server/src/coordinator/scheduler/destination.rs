@@ -28,7 +28,7 @@ pub(crate) enum Destination {
     /// A named exchange. The root writes straight into its buffer.
     Exchange(OutputBuffer),
     Memory(Arc<Collected>),
-    /// EXPLAIN ANALYZE drops the rows.
+    /// EXPLAIN ANALYZE drops the rows. A root whose rows the workers serve has none.
     Nowhere,
 }
 

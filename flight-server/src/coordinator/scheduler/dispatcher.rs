@@ -9,8 +9,10 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use flightx_exchange::ErrorKind;
 use flightx_planner::fragment::ClusterSize;
 use flightx_runtime::KeyFilter;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::mpsc;
@@ -18,11 +20,13 @@ use tokio::sync::mpsc;
 use super::machine::{
     Admission, Event, Limits, Order, Policy, QueryEvent, Scheduler, WorkerChange,
 };
-use crate::Error;
 use crate::coordinator::cluster::{Member, MemberEvent};
 use crate::coordinator::history::{History, Query};
 use crate::node::{Node, Reporter};
-use crate::protocol::{FromWorker, NodeId, QueryId, Refusal, TaskId, TaskUpdate};
+use crate::protocol::{
+    Fault, FromWorker, NO_BODY, NodeId, PhaseId, QueryId, TaskId, TaskUpdate, ToWorker,
+};
+use crate::{Error, Result};
 
 const TICK: Duration = Duration::from_millis(50);
 
@@ -51,6 +55,8 @@ struct State {
 struct Inbox {
     orders: mpsc::UnboundedSender<Order>,
     query: Arc<Query>,
+    /// For PARTITION EVENLY: the rows that the drivers have dealt beyond their whole rounds.
+    turns: HashMap<PhaseId, usize>,
 }
 
 impl State {
@@ -97,6 +103,13 @@ impl Dispatcher {
         self.state.lock().scheduler.cluster_size()
     }
 
+    /// The workers that take new queries, or else how to start one.
+    pub fn active_workers(&self) -> Result<Vec<Arc<Member>>> {
+        let state = self.state.lock();
+        let active = state.scheduler.active_workers()?;
+        Ok(active.iter().filter_map(|id| state.members.get(id).cloned()).collect())
+    }
+
     /// Reads something of the queue, as in `admission(Admission::queued)`.
     pub fn admission<T>(&self, read: impl FnOnce(&Admission) -> T) -> T {
         read(self.state.lock().scheduler.admission())
@@ -115,7 +128,9 @@ impl Dispatcher {
     ) -> mpsc::UnboundedReceiver<Order> {
         let (orders, inbox) = mpsc::unbounded_channel();
         let mut state = self.state.lock();
-        state.inboxes.insert(query.id, Inbox { orders, query: Arc::clone(query) });
+        state
+            .inboxes
+            .insert(query.id, Inbox { orders, query: Arc::clone(query), turns: HashMap::new() });
         state.handle(Event::Submitted { query: query.id, policy });
         inbox
     }
@@ -167,10 +182,25 @@ impl Dispatcher {
                 self.observe(node, tasks);
                 self.post(phase.query, QueryEvent::Released { phase, node });
             }
+            FromWorker::TurnsWanted { call, task, rows } => {
+                let number = self.take_turns(task, rows);
+                member.link.send(&ToWorker::Answer { call, number }, NO_BODY);
+            }
+            FromWorker::Answer { .. }
+            | FromWorker::HomeReports(_)
+            | FromWorker::Endpoint { .. } => {}
             FromWorker::Draining => {
                 self.state.lock().handle(Event::OfWorker(node, WorkerChange::Draining));
             }
         }
+    }
+
+    /// Returns the first of the turns.
+    fn take_turns(&self, task: TaskId, rows: usize) -> usize {
+        let mut state = self.state.lock();
+        let Some(inbox) = state.inboxes.get_mut(&task.phase.query) else { return 0 };
+        let taken = inbox.turns.entry(task.phase).or_default();
+        std::mem::replace(taken, taken.saturating_add(rows))
     }
 
     fn observe(&self, node: NodeId, updates: Vec<TaskUpdate>) {
@@ -182,9 +212,13 @@ impl Dispatcher {
     }
 }
 
-fn refused(member: &Member, refusal: Refusal) -> Error {
+fn refused(member: &Member, refusal: Fault) -> Error {
     let message = format!("{} cannot run the query: {}", member.title(), refusal.message);
-    if refusal.is_out_of_memory { Error::exhausted(message) } else { Error::failed(message) }
+    if refusal.kind == ErrorKind::Exhausted {
+        Error::exhausted(message)
+    } else {
+        Error::failed(message)
+    }
 }
 
 /// How the coordinator's own tasks reach the scheduler. A worker's do so over its control stream.
@@ -201,5 +235,10 @@ impl Reporter for OwnReporter {
         if let Some(dispatcher) = self.0.upgrade() {
             dispatcher.post(task.phase.query, QueryEvent::SplitsWanted { task, scan });
         }
+    }
+
+    fn take_turns(&self, task: TaskId, rows: usize) -> BoxFuture<'static, Result<usize>> {
+        let turn = self.0.upgrade().map(|dispatcher| dispatcher.take_turns(task, rows));
+        Box::pin(std::future::ready(turn.ok_or_else(Error::stopping)))
     }
 }

@@ -8,9 +8,8 @@ use arrow::datatypes::SchemaRef;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use flightx_planner::explain::Report;
-use flightx_planner::fragment::{ClusterSize, SendCheck, distribute};
+use flightx_planner::fragment::{ClusterSize, SendCheck, Target, distribute};
 use flightx_planner::plan::{DistributedPlan, nullable};
-use flightx_tables::copy::WriteSpec;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::machine::PlanShape;
@@ -23,8 +22,7 @@ pub(crate) struct Job {
     pub logical: LogicalPlan,
     /// The settings that the session has changed, for the other nodes.
     pub changed_settings: Vec<(String, String)>,
-    /// For COPY.
-    pub write: Option<WriteSpec>,
+    pub target: Target,
 }
 
 /// One plan, as the tasks, EXPLAIN and the scheduler each need it.
@@ -48,7 +46,8 @@ impl Job {
     ) -> Result<Planned> {
         let planning = async move {
             let state = self.state.clone();
-            let plan = distribute(state, &self.logical, cluster, self.write.clone(), check).await?;
+            let plan =
+                distribute(state, &self.logical, cluster, self.target.clone(), check).await?;
             let report = Report::of(&plan);
             let shape = PlanShape::of(&plan);
             Ok(Planned { plan: Arc::new(plan), report, shape })

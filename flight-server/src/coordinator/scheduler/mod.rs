@@ -21,4 +21,4 @@ pub(crate) use self::destination::{Collected, Delivery, Destination};
 pub(crate) use self::dispatcher::{Dispatcher, OwnAddress};
 pub(crate) use self::execution::Execution;
 pub(crate) use self::job::{EarlyPlan, Job};
-pub(crate) use self::machine::{Admission, Limits, Policy};
+pub(crate) use self::machine::{Admission, Limits, Policy, WORKER_TIMEOUT};

@@ -13,14 +13,18 @@ use arrow_flight::{FlightData, SchemaAsIpc};
 use flightx_exchange::OutputBuffer;
 use flightx_exchange::internal::{Message, Messages, plain_schema, serve_plain};
 use flightx_planner::explain::Report;
+use flightx_planner::plan::Settings;
 use flightx_sql::{Explain, Format};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Status;
 
+use super::Statements;
 use crate::coordinator::exchanges::Named;
 use crate::coordinator::history::Query;
+use crate::coordinator::homes::Placement;
+use crate::coordinator::results::WorkerResult;
 use crate::coordinator::scheduler::{
     Delivery, Destination, Dispatcher, EarlyPlan, Execution, Job, Policy,
 };
@@ -45,6 +49,8 @@ pub(crate) struct PendingQuery {
     pub(super) early_plan: EarlyPlan,
     /// For EXPLAIN ANALYZE, which yields the report instead of the rows.
     pub(super) analyze: Option<Explain>,
+    /// If the workers are to serve the rows.
+    pub(super) placement: Option<Placement>,
     pub(super) queues: bool,
 }
 
@@ -177,8 +183,48 @@ fn pages(buffer: OutputBuffer, done: oneshot::Sender<Result<()>>) -> Messages {
 }
 
 impl PendingQuery {
+    pub fn is_on_workers(&self) -> bool {
+        self.placement.is_some()
+    }
+
+    /// Opens the homes of its result. The query starts with their first reader, and never runs again,
+    /// since its endpoints are fixed.
+    pub async fn offer_on_workers(self, statements: &Statements) -> Result<Arc<WorkerResult>> {
+        let Self { query, abort, scheduler, job, early_plan, placement, queues, .. } = self;
+        let placement = placement.ok_or_else(|| Error::failed("the result has no workers"))?;
+        let buffer_bytes = Settings::of(job.state.config_options()).output_buffer_size.0;
+        let opened =
+            statements.results.open(&statements.node, placement, &query, buffer_bytes).await;
+        let result = opened.inspect_err(|error| query.end(Err(error)))?;
+        abort.disarm();
+        let served = Arc::clone(&result);
+        tokio::spawn(async move {
+            let _end = EndOnDrop(Arc::clone(&query));
+            let filled = async {
+                served.first_reader.wait().await;
+                served.homes.fill(&job.schema()).await
+            };
+            let run = async {
+                query.unless_aborted(filled).await?;
+                let policy = Policy { queues, may_retry: false };
+                let execution = Execution::submit(
+                    &scheduler,
+                    &query,
+                    Arc::clone(&job),
+                    Some(early_plan),
+                    policy,
+                );
+                execution.await?.run(Destination::Nowhere).await
+            };
+            let outcome = run.await;
+            query.end(outcome.as_ref().copied());
+            outcome.unwrap_or_else(|error| served.homes.fail(&error));
+        });
+        Ok(result)
+    }
+
     fn start(self) -> Messages {
-        let Self { query, abort, scheduler, job, early_plan, analyze, queues } = self;
+        let Self { query, abort, scheduler, job, early_plan, analyze, queues, .. } = self;
         let (deliver, deliveries) = mpsc::unbounded_channel();
         tokio::spawn(async move {
             let _end = EndOnDrop(Arc::clone(&query));

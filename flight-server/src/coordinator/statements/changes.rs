@@ -11,8 +11,8 @@ use datafusion::logical_expr::{
     CreateMemoryTable, DdlStatement, LogicalPlan, LogicalPlanBuilder, WriteOp,
 };
 use flightx_exchange::internal::conform;
+use flightx_planner::fragment::Target;
 use flightx_planner::plan::nullable;
-use flightx_sql::ExchangeSpec;
 use flightx_tables::copy::{CopyTarget, WrittenFile};
 
 use super::answer::{AbortOnDrop, Answer};
@@ -32,7 +32,9 @@ pub(super) async fn carry_out(request: Arc<Request>, change: Change, job: Job) -
             Change::Rows => running.change_rows(job).await,
             Change::Copy(target) => running.copy(&target, job).await,
             Change::CreateTable(create) => running.create_table(*create, job).await,
-            Change::CreateExchange(spec) => running.create_exchange(spec, job).await,
+            Change::CreateExchange(new, schema) => {
+                new.create_with_query(&request, &query, job, schema).await.map(Answer::Exchange)
+            }
         };
         if !matches!(outcome, Ok(Answer::Exchange(_))) {
             query.end(outcome.as_ref().map(drop));
@@ -67,7 +69,7 @@ impl Running<'_> {
     /// Runs `job` into the coordinator's memory. `name` says in an error what has grown too large.
     async fn collect(&self, job: Job, name: &str) -> Result<Arc<Collected>> {
         let collected = Collected::new(&job.state, name);
-        let policy = Policy { queues: true, may_retry: job.write.is_none() };
+        let policy = Policy { queues: true, may_retry: matches!(job.target, Target::Coordinator) };
         self.submit(job, policy).await?.run(Destination::Memory(Arc::clone(&collected))).await?;
         Ok(collected)
     }
@@ -99,7 +101,7 @@ impl Running<'_> {
     async fn copy(&self, target: &CopyTarget, mut job: Job) -> Result<Answer> {
         let state = job.state.clone();
         let spec = self.query.unless_aborted(async { Ok(target.begin(&state).await?) }).await?;
-        job.write = Some(spec.clone());
+        job.target = Target::Files(Box::new(spec.clone()));
         let committed = async {
             let pages = self.collect(job, "the list of files").await?.take_pages();
             let files = pages.iter().flat_map(|page| WrittenFile::from_column(page.column(0)));
@@ -129,25 +131,6 @@ impl Running<'_> {
         let table = context.table_provider(name).await?;
         self.request.statements.catalog.keep_while_used(&table, collected);
         Ok(Answer::Nothing)
-    }
-
-    /// Returns once the query is planned. It never queues, since its readers may be waited for by a
-    /// query that holds a slot, and it never runs again, since they may have had rows.
-    async fn create_exchange(&self, spec: ExchangeSpec, job: Job) -> Result<Answer> {
-        let statements = &self.request.statements;
-        statements.history.settled().await;
-        let schema = job.schema();
-        let mut execution = self.submit(job, Policy { queues: false, may_retry: false }).await?;
-        execution.wait_until_planned().await?;
-        let named = statements.exchanges.create(spec, Some(schema))?;
-        let buffer = named.feed_from(self.query)?;
-        let query = Arc::clone(self.query);
-        tokio::spawn(async move {
-            let outcome = execution.run(Destination::Exchange(buffer.clone())).await;
-            query.end(outcome.as_ref().copied());
-            outcome.unwrap_or_else(|error| buffer.fail(error.into()));
-        });
-        Ok(Answer::Exchange(named))
     }
 }
 

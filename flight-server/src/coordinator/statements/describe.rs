@@ -24,7 +24,9 @@ pub(super) async fn describe(caller: Caller, sql: String) -> Result<(SchemaRef, 
         Statement::Show(listing) => (None, Some(listings::schema(listing))),
         Statement::Kill(_) | Statement::DropExchange { .. } => (None, None),
         Statement::CreateExchange(_, query) => (query, Some(Arc::clone(&nothing))),
-        Statement::Explain(_, inner) => (Some(inner), Some(answer::plan_schema())),
+        Statement::Explain(_, inner) | Statement::ExplainExchange(_, _, inner) => {
+            (Some(inner), Some(answer::plan_schema()))
+        }
         Statement::DataFusion(inner) | Statement::Catalog(inner) => (Some(inner), None),
     };
     let Some(inner) = inner.filter(|inner| !inner.is_done_by_planning()) else {

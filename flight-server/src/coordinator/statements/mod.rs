@@ -2,11 +2,13 @@
 //!
 //! `request` parses and plans the statement on a thread of its own, and carries out at once what needs
 //! no workers, such as SET or DROP. A query is then only planned: it runs when its rows are asked for,
-//! in `answer`. The statements that run a query in order to change something are in `changes`.
+//! in `answer`. The statements that run a query in order to change something are in `changes`, and CREATE
+//! EXCHANGE is in `exchanges`.
 
 mod answer;
 mod changes;
 mod describe;
+mod exchanges;
 mod keys;
 mod parameters;
 mod request;
@@ -26,12 +28,15 @@ use super::catalog::{Catalog, Session};
 use super::exchanges::Exchanges;
 use super::history::History;
 use super::listings::Listings;
+use super::results::WorkerResults;
 use super::scheduler::Dispatcher;
 use crate::Result;
-use crate::node::Resources;
+use crate::node::{Node, Resources};
 
 pub(crate) struct Statements {
+    pub(super) node: Arc<Node>,
     pub(super) resources: Arc<Resources>,
+    pub(super) results: Arc<WorkerResults>,
     pub(super) catalog: Arc<Catalog>,
     pub(super) exchanges: Arc<Exchanges>,
     pub(super) scheduler: Arc<Dispatcher>,
@@ -72,6 +77,14 @@ impl Statements {
                 let report =
                     Arc::new(job).plan(resources, cluster, SendCheck::Always).await?.report;
                 Ok(Answer::Plan(answer::render(&report, || serde_json::json!(report), options)))
+            }
+            Next::CreateForUploads(new, declared) => {
+                let creating = Arc::clone(&request);
+                let created = async move { new.create_for_uploads(&creating, declared).await };
+                let created = self.resources.on_io(created).await;
+                Ok(Answer::Exchange(
+                    created.inspect_err(|error| request.add_to_history(true).end(Err(error)))?,
+                ))
             }
             Next::Change(change, job) => changes::carry_out(request, change, job).await,
         }

@@ -5,17 +5,22 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{
     CreateMemoryTable, DdlStatement, LogicalPlan, Statement as Command,
 };
-use flightx_sql::{ExchangeSpec, Explain, Planned, Statement, Syntax};
+use flightx_planner::fragment::{Serving, Spread, Target};
+use flightx_planner::plan::{ResultEndpoints, Settings};
+use flightx_sql::{Explain, Planned, Statement, Syntax};
 use flightx_tables::copy::CopyTarget;
 
 use super::answer::{AbortOnDrop, Answer, PendingQuery};
+use super::exchanges::NewExchange;
 use super::{Caller, Statements, parameters};
 use crate::coordinator::history::Query;
+use crate::coordinator::homes::Placement;
 use crate::coordinator::scheduler::{Admission, EarlyPlan, Job};
 use crate::{Error, Result};
 
@@ -33,6 +38,8 @@ pub(super) enum Next {
     Answer(Answer),
     Explain(Explain, Job),
     Change(Change, Job),
+    /// With the schema that it declares.
+    CreateForUploads(Box<NewExchange>, Option<SchemaRef>),
 }
 
 /// What a query's rows are for, if not for the client.
@@ -41,7 +48,8 @@ pub(super) enum Change {
     Rows,
     Copy(Box<CopyTarget>),
     CreateTable(Box<CreateMemoryTable>),
-    CreateExchange(ExchangeSpec),
+    /// With the schema that its readers get.
+    CreateExchange(Box<NewExchange>, SchemaRef),
 }
 
 const DONE: Result<Next> = Ok(Next::Answer(Answer::Nothing));
@@ -62,7 +70,7 @@ impl Request {
         match flightx_sql::parse(&self.sql, state.config_options())? {
             Statement::Show(listing) => {
                 history.settled().await;
-                Ok(Next::Answer(Answer::Rows(listings.rows(listing)?)))
+                Ok(Next::Answer(Answer::Rows(listings.rows(listing).await?)))
             }
             Statement::Kill(id) => {
                 history.get(&id)?.kill();
@@ -75,10 +83,19 @@ impl Request {
             Statement::CreateExchange(spec, query) => {
                 scheduler.admission(Admission::check_open)?;
                 let Some(query) = query else {
-                    return Ok(Next::Answer(Answer::Exchange(exchanges.create(spec, None)?)));
+                    let new = NewExchange::new(self, state, spec).await?;
+                    let declared = new.declared_schema().await?;
+                    return Ok(Next::CreateForUploads(Box::new(new), declared));
                 };
-                let job = self.inner_query(state, query, "CREATE EXCHANGE").await?;
-                Ok(Next::Change(Change::CreateExchange(spec), job))
+                let query = self.inner_query(&state, query, "CREATE EXCHANGE").await?;
+                let new = NewExchange::new(self, state, spec).await?;
+                let (job, schema) = new.plan(query).await?;
+                Ok(Next::Change(Change::CreateExchange(Box::new(new), schema), job))
+            }
+            Statement::ExplainExchange(options, spec, query) => {
+                let query = self.inner_query(&state, query, "CREATE EXCHANGE").await?;
+                let (job, _) = NewExchange::new(self, state, spec).await?.plan(query).await?;
+                Ok(self.explained(job, options))
             }
             Statement::Explain(options, inner) => self.explain(state, options, inner).await,
             Statement::Catalog(syntax) => self.plan_datafusion(state, syntax, false).await,
@@ -123,7 +140,8 @@ impl Request {
                 let job = self.job(state, plan).await?;
                 Ok(match job.logical {
                     LogicalPlan::Dml(_) => Next::Change(Change::Rows, job),
-                    _ => self.pending(job, None, queues),
+                    _ if queues => self.for_client(job),
+                    _ => self.pending(job, None, None, false),
                 })
             }
         }
@@ -143,51 +161,101 @@ impl Request {
     }
 
     async fn explain(&self, state: SessionState, options: Explain, inner: Syntax) -> Result<Next> {
-        let job = if options.analyze {
-            self.inner_query(state, inner, "EXPLAIN ANALYZE").await?
-        } else if inner.is_copy() {
+        if inner.is_copy() && !options.analyze {
             let planned = flightx_sql::plan(&state, &self.caller.access, inner).await?;
             let Planned::Copy { query, target } = planned else {
                 return Err(Error::failed("a COPY was planned as something else"));
             };
-            Job { write: Some(target.spec()?), ..self.job(state, query).await? }
-        } else {
-            self.inner_query(state, inner, "EXPLAIN").await?
-        };
-        Ok(match options {
+            let target = Target::Files(Box::new(target.spec()?));
+            return Ok(self.explained(Job { target, ..self.job(state, query).await? }, options));
+        }
+        let outer = if options.analyze { "EXPLAIN ANALYZE" } else { "EXPLAIN" };
+        let query = self.inner_query(&state, inner, outer).await?;
+        let mut job = self.optimized(state, &query)?;
+        self.spread_result(&mut job);
+        Ok(self.explained(job, options))
+    }
+
+    fn explained(&self, mut job: Job, options: Explain) -> Next {
+        if let Target::Homes(serving) = &mut job.target {
+            serving.homes.id = None;
+        }
+        match options {
             Explain { logical: true, .. } => {
                 Next::Answer(Answer::Plan(job.logical.display_indent().to_string()))
             }
-            Explain { analyze: true, .. } => self.pending(job, Some(options), true),
+            Explain { analyze: true, .. } => self.pending(job, Some(options), None, true),
             _ => Next::Explain(options, job),
-        })
+        }
     }
 
     /// Plans a statement that must be a query, because it is part of `outer`.
-    async fn inner_query(&self, state: SessionState, syntax: Syntax, outer: &str) -> Result<Job> {
+    async fn inner_query(
+        &self,
+        state: &SessionState,
+        syntax: Syntax,
+        outer: &str,
+    ) -> Result<LogicalPlan> {
         let not_a_query = || Error::invalid(format!("{outer} takes a query"));
         if !syntax.may_be_query() {
             return Err(not_a_query());
         }
-        let Planned::Plan(plan) = flightx_sql::plan(&state, &self.caller.access, syntax).await?
+        let Planned::Plan(plan) = flightx_sql::plan(state, &self.caller.access, syntax).await?
         else {
             return Err(not_a_query());
         };
-        let job = self.job(state, plan).await?;
-        if yields_rows(&job.logical) { Ok(job) } else { Err(not_a_query()) }
+        let plan = self.bound(plan).await?;
+        if yields_rows(&plan) { Ok(plan) } else { Err(not_a_query()) }
     }
 
-    /// Binds the parameters, and optimises.
-    async fn job(&self, state: SessionState, mut plan: LogicalPlan) -> Result<Job> {
-        let session = &self.caller.session;
+    async fn job(&self, state: SessionState, plan: LogicalPlan) -> Result<Job> {
+        self.optimized(state, &self.bound(plan).await?)
+    }
+
+    /// With the values of its parameters.
+    async fn bound(&self, mut plan: LogicalPlan) -> Result<LogicalPlan> {
         if matches!(plan, LogicalPlan::Statement(Command::Execute(_))) {
-            plan = session.context.execute_logical_plan(plan).await?.into_unoptimized_plan();
+            plan = self
+                .caller
+                .session
+                .context
+                .execute_logical_plan(plan)
+                .await?
+                .into_unoptimized_plan();
         }
-        let logical = flightx_sql::optimize(&state, &parameters::bind(plan, &self.parameters)?)?;
-        Ok(Job { state, logical, changed_settings: session.changed_settings(), write: None })
+        parameters::bind(plan, &self.parameters)
     }
 
-    fn pending(&self, job: Job, analyze: Option<Explain>, queues: bool) -> Next {
+    fn optimized(&self, state: SessionState, plan: &LogicalPlan) -> Result<Job> {
+        let logical = flightx_sql::optimize(&state, plan)?;
+        let changed_settings = self.caller.session.changed_settings();
+        Ok(Job { state, logical, changed_settings, target: Target::Coordinator })
+    }
+
+    fn for_client(&self, mut job: Job) -> Next {
+        let placement = self.spread_result(&mut job);
+        self.pending(job, None, placement, true)
+    }
+
+    /// Sends the result to the workers, if the session asks for that and the rows have no order.
+    fn spread_result(&self, job: &mut Job) -> Option<Placement> {
+        let endpoints = Settings::of(job.state.config_options()).result_endpoints.0;
+        if endpoints == ResultEndpoints::One || flightx_sql::is_ordered(&job.logical) {
+            return None;
+        }
+        let placement = Placement::on(self.statements.scheduler.active_workers().ok()?, usize::MAX);
+        let homes = placement.planned("result", placement.count());
+        job.target = Target::Homes(Serving { homes, spread: Spread::Any, order: Vec::new() });
+        Some(placement)
+    }
+
+    fn pending(
+        &self,
+        job: Job,
+        analyze: Option<Explain>,
+        placement: Option<Placement>,
+        queues: bool,
+    ) -> Next {
         let Statements { resources, scheduler, .. } = &*self.statements;
         let query = self.add_to_history(queues);
         let job = Arc::new(job);
@@ -198,6 +266,7 @@ impl Request {
             scheduler: Arc::clone(scheduler),
             job,
             analyze,
+            placement,
             queues,
         }))
     }

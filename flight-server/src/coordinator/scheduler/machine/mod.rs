@@ -31,11 +31,13 @@ use flightx_planner::fragment::ClusterSize;
 pub(crate) use self::admission::{Admission, Limits};
 pub(crate) use self::events::Policy;
 pub(super) use self::events::{Event, Order, QueryEvent, SplitGrant, TaskOrder, WorkerChange};
+pub(crate) use self::query::WORKER_TIMEOUT;
 use self::query::{Context, Query};
 pub(super) use self::shape::PlanShape;
 use self::splits::LastReaders;
 use self::workers::Workers;
-use crate::protocol::QueryId;
+use crate::Result;
+use crate::protocol::{NodeId, QueryId};
 
 pub(super) struct Scheduler {
     admission: Admission,
@@ -63,6 +65,11 @@ impl Scheduler {
     /// What a query that began now would be planned for.
     pub fn cluster_size(&self) -> ClusterSize {
         self.workers.size_of(&self.workers.active())
+    }
+
+    pub fn active_workers(&self) -> Result<Vec<NodeId>> {
+        let active = self.workers.active();
+        if active.is_empty() { Err(self.workers.none_available()) } else { Ok(active) }
     }
 
     /// An event about a query or a phase that is over is ignored, so answers may come late.

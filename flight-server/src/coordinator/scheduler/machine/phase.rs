@@ -51,9 +51,10 @@ impl Phase {
     /// Task `i` of every fragment is on one worker, where their pages pass by reference. Small queries
     /// take turns at being on the first.
     pub fn new(id: PhaseId, fragments: Vec<FragmentShape>, workers: &[NodeId]) -> Self {
-        let node_of = |fragment: &FragmentShape, task: usize| match fragment.is_on_coordinator {
-            true => NodeId::COORDINATOR,
-            false => workers[(id.query.number + task) % workers.len()],
+        let node_of = |fragment: &FragmentShape, task: usize| match fragment.homes.get(task) {
+            Some(home) => *home,
+            None if fragment.is_on_coordinator => NodeId::COORDINATOR,
+            None => workers[(id.query.number + task) % workers.len()],
         };
         let mut placement = BTreeMap::new();
         let mut filters = BTreeMap::new();

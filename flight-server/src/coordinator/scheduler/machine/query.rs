@@ -23,7 +23,7 @@ pub(super) const MAX_ATTEMPTS: usize = 5;
 /// How long a failure waits for the news of a lost worker.
 const LOSS_DELAY: Duration = Duration::from_millis(1500);
 /// Long enough for workers to find a coordinator that has just been restarted.
-const WORKER_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const WORKER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What all queries share, while one event is handled.
 pub(super) struct Context<'a> {
@@ -58,8 +58,10 @@ struct Attempt {
     /// Counts up from 1, also over attempts that never started.
     number: usize,
     workers: Vec<NodeId>,
+    /// The workers that it needs for their partitions, even if they drain.
+    homes: Vec<NodeId>,
     holds_leases: bool,
-    /// The first loss among `workers`.
+    /// The first loss among `workers` and `homes`.
     loss: Option<Error>,
     phases_begun: usize,
     later_phases: VecDeque<Vec<FragmentShape>>,
@@ -106,7 +108,7 @@ impl Query {
             return self.begin_attempt(SendCheck::Always, context);
         }
         let WorkerChange::Lost(error) = change else { return };
-        if !self.attempt.workers.contains(&worker) {
+        if !self.attempt.workers.contains(&worker) && !self.attempt.homes.contains(&worker) {
             return;
         }
         let loss = self.attempt.loss.get_or_insert_with(|| error.clone()).clone();
@@ -163,6 +165,8 @@ impl Query {
             self.state = State::WaitingForWorkers { until: context.now + WORKER_TIMEOUT };
             return;
         }
+        self.policy.may_retry &= !plan.consumes;
+        self.attempt.homes = plan.phases.iter().flatten().flat_map(|it| it.homes.clone()).collect();
         self.attempt.later_phases = plan.phases.into();
         self.attempt.drivers = plan.drivers;
         self.attempt.is_send_checked = plan.is_send_checked;
@@ -209,8 +213,9 @@ impl Query {
     fn attempt_failed(&mut self, error: Error, has_started: bool, context: &mut Context) {
         self.return_leases(context);
         let is_refusal = matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Failed);
-        let looks_like_loss = !self.attempt.workers.is_empty()
-            && matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::NotFound);
+        let has_workers = !self.attempt.workers.is_empty() || !self.attempt.homes.is_empty();
+        let looks_like_loss =
+            has_workers && matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::NotFound);
         if let Some(reason) = self.cancelled.take() {
             self.finish(Err(reason), context);
         } else if is_refusal && !has_started && !self.attempt.is_send_checked {

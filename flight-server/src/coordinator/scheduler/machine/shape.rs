@@ -7,12 +7,16 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use flightx_planner::plan::{DistributedPlan, Fragment, Place, ScanSplits};
 use flightx_tables::Split;
 
+use crate::protocol::NodeId;
+
 #[derive(Clone, Debug)]
 pub(crate) struct PlanShape {
     /// In the order they must run. The first fragment of each is its root.
     pub(super) phases: Vec<Vec<FragmentShape>>,
     pub(super) drivers: usize,
     pub(super) is_send_checked: bool,
+    /// Whether it uses up the rows of a named exchange.
+    pub(super) consumes: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -20,6 +24,8 @@ pub(super) struct FragmentShape {
     pub id: usize,
     pub tasks: usize,
     pub is_on_coordinator: bool,
+    /// The node of each task, if they must run on the homes of an exchange.
+    pub homes: Vec<NodeId>,
     pub consumer: Option<usize>,
     pub sources: Vec<usize>,
     pub scans: Vec<ScanShape>,
@@ -47,11 +53,13 @@ impl PlanShape {
             phases: phases.map(|all| all.iter().map(FragmentShape::of).collect()).collect(),
             drivers: plan.drivers,
             is_send_checked: plan.is_send_checked,
+            consumes: plan.consumes,
         }
     }
 
+    /// Beside any homes.
     pub(super) fn needs_workers(&self) -> bool {
-        self.phases.iter().flatten().any(|fragment| !fragment.is_on_coordinator)
+        self.phases.iter().flatten().any(|it| !it.is_on_coordinator && it.homes.is_empty())
     }
 }
 
@@ -65,6 +73,7 @@ impl FragmentShape {
             id: fragment.id,
             tasks: fragment.tasks(),
             is_on_coordinator: fragment.place == Place::Coordinator,
+            homes: fragment.workers.iter().copied().map(NodeId).collect(),
             consumer: fragment.consumer,
             sources: fragment.sources.clone(),
             scans: fragment.scans.iter().map(scan).collect(),

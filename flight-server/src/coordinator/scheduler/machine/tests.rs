@@ -70,7 +70,12 @@ impl Rig {
             ..Default::default()
         };
         let leaf = FragmentShape { id: 1, tasks, consumer: Some(0), ..Default::default() };
-        let plan = PlanShape { phases: vec![vec![root, leaf]], drivers: 1, is_send_checked };
+        let plan = PlanShape {
+            phases: vec![vec![root, leaf]],
+            drivers: 1,
+            is_send_checked,
+            consumes: false,
+        };
         self.tell(QueryEvent::Planned(Ok(plan)))
     }
 

@@ -22,7 +22,7 @@ pub fn random_plan(random: &mut StdRng, workers: usize, must_check: bool) -> Pla
     // Fragment 0 yields the result, so its phase runs last.
     phases.reverse();
     let is_send_checked = must_check || phases.len() > 1;
-    PlanShape { phases, drivers: random.random_range(1..=2), is_send_checked }
+    PlanShape { phases, drivers: random.random_range(1..=2), is_send_checked, consumes: false }
 }
 
 fn random_phase(random: &mut StdRng, root: usize, workers: usize) -> Vec<FragmentShape> {

@@ -1,6 +1,6 @@
 //! A scalar function made of two plain functions: one for its type, and one for its values.
 //!
-//! The rules of this folder put such functions into plans. One type serves them all.
+//! The rules of `types` and the statements of `partitions` put such functions into plans. One type serves them all.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
 };
 
 #[derive(Debug)]
-pub(super) struct Kernel {
+pub(crate) struct Kernel {
     pub name: &'static str,
     /// `None` for arguments that it does not take. So `run` gets only those that it does.
     pub result_type: fn(&[DataType]) -> Option<DataType>,
@@ -36,7 +36,7 @@ impl Kernel {
 }
 
 /// Runs `map` on an array, or on a scalar as an array of one.
-pub(super) fn map_array(
+pub(crate) fn map_array(
     value: &ColumnarValue,
     map: fn(&ArrayRef) -> Result<ArrayRef>,
 ) -> Result<ColumnarValue> {

@@ -1,0 +1,116 @@
+//! Where a query's rows go, and the fragments that take them there.
+//!
+//! The root always runs on the coordinator. If the rows are served by the workers, it only waits for a
+//! fragment that has a task on each home, and so hears of any failure.
+
+use std::sync::Arc;
+
+use datafusion::arrow::compute::SortOptions;
+use datafusion::common::Result;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use flightx_tables::copy::WriteSpec;
+
+use super::piece::Piece;
+use crate::plan::{Expr, Homes, Op, Place, Routing, Step};
+
+#[derive(Clone, Debug, Default)]
+pub enum Target {
+    #[default]
+    Coordinator,
+    Files(Box<WriteSpec>),
+    Homes(Serving),
+}
+
+#[derive(Clone, Debug)]
+pub struct Serving {
+    pub homes: Homes,
+    pub spread: Spread,
+    /// The order that each home must give its rows. The keys are the last columns, before any `$partition`.
+    pub order: Vec<SortOptions>,
+}
+
+/// Which home gets a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spread {
+    Any,
+    Every,
+    /// That of the partition in the row's last column.
+    ByNumber,
+    Evenly,
+}
+
+impl Target {
+    /// The output of the root. With `is_cautious`, a home's task runs none of the query's own operators.
+    pub(super) fn root(&self, piece: Piece, drivers: usize, is_cautious: bool) -> Result<Step> {
+        Ok(match self {
+            Self::Coordinator => on_coordinator(piece.released()),
+            Self::Files(spec) => {
+                let piece = piece.released();
+                let piece = if spec.is_single_file() { piece.gathered() } else { piece };
+                on_coordinator(piece.then(Op::TableWriter { spec: spec.clone() }))
+            }
+            Self::Homes(serving) if serving.homes.workers.is_empty() => {
+                on_coordinator(serving.dealt(piece.released()))
+            }
+            Self::Homes(serving) => on_coordinator(serving.served(piece, drivers, is_cautious)?),
+        })
+    }
+}
+
+impl Serving {
+    fn dealt(&self, piece: Piece) -> Piece {
+        match self.spread {
+            Spread::Evenly => piece.released().then(Op::Deal { partitions: self.homes.partitions }),
+            Spread::Any | Spread::Every | Spread::ByNumber => piece,
+        }
+    }
+
+    fn served(&self, piece: Piece, drivers: usize, is_cautious: bool) -> Result<Piece> {
+        let piece = self.dealt(piece);
+        let may_stay = match piece.place {
+            _ if is_cautious || piece.is_held() => false,
+            Place::Spread(_) => self.spread == Spread::Any,
+            Place::One => self.homes.count() == 1,
+            Place::Coordinator => false,
+        };
+        let arrived = if may_stay { piece } else { self.sent_home(piece, drivers)? };
+        let serve = Op::Serve { homes: self.homes.clone() };
+        Ok(arrived.at(Place::One).gathered().then(serve).at(self.homes.place()))
+    }
+
+    /// Homes that merged sorted producers would deadlock them, so each sorts all that it gets.
+    fn sent_home(&self, piece: Piece, drivers: usize) -> Result<Piece> {
+        let schema = piece.plan.schema();
+        let column =
+            |index: usize| Arc::new(Column::new(schema.field(index).name(), index)) as Expr;
+        let mut columns = schema.fields().len();
+        let (routing, keys) = match self.spread {
+            Spread::Any => (Routing::RoundRobin, Vec::new()),
+            Spread::Every => (Routing::Broadcast, Vec::new()),
+            Spread::ByNumber | Spread::Evenly => {
+                columns -= 1;
+                (Routing::ByNumber, vec![column(columns)])
+            }
+        };
+        let order = (columns - self.order.len()..).zip(&self.order);
+        let order = order.map(|(index, options)| PhysicalSortExpr::new(column(index), *options));
+        match LexOrdering::new(order) {
+            Some(order) => piece
+                .sent(routing, keys, drivers)
+                .fully_sorted(order.clone(), None)
+                .merged(&order, None),
+            // One driver keeps the order of one producer.
+            None => Ok(piece.sent(routing, keys, 1)),
+        }
+    }
+}
+
+/// The output of a phase's root, which has all of `piece`'s rows.
+pub(super) fn on_coordinator(mut piece: Piece) -> Step {
+    if piece.scans && piece.place == Place::One {
+        piece = piece.sent(Routing::Single, Vec::new(), 1);
+    }
+    let op = Op::Output { routing: Routing::Single, place: Place::Coordinator };
+    Step::over(op, Vec::new(), piece.gathered().plan)
+}

@@ -1,0 +1,203 @@
+//! The queries that give the rows of a named exchange their declared types and their partitions.
+//!
+//! Each is SQL over the rows, which it reads as `'$rows'`, and adds the last column `$partition`. RANGE and
+//! SHUFFLE keep the rows first, since no row's partition is known until all have been seen.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::view::ViewTable;
+use datafusion::common::{DataFusionError, Result, internal_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Projection};
+use flightx_tables::Access;
+use flightx_tables::names::{fold, resolve_name};
+
+use crate::bind::Catalog;
+use crate::optimize::optimize;
+use crate::order::{OrderKeys, columns, is_ordered};
+use crate::plan::plan_with;
+use crate::statement::{ExchangeSpec, Partitioning, Statement, parse};
+
+const ORDER_PREFIX: &str = "$order";
+
+/// Plans what one exchange does to its rows. It needs a thread of its own, as all planning does.
+pub struct ExchangeRows<'a> {
+    pub state: &'a SessionState,
+    pub access: &'a Access,
+    pub spec: &'a ExchangeSpec,
+}
+
+impl ExchangeRows<'_> {
+    /// The schema that the exchange declares, if it does.
+    pub async fn declared_schema(&self) -> Result<Option<SchemaRef>> {
+        if self.spec.columns.is_empty() {
+            return Ok(None);
+        }
+        let sql = format!("SELECT {}", self.casts(std::iter::repeat("NULL".to_owned())));
+        let plan = self.plan(&sql, LogicalPlanBuilder::empty(false).build()?).await?;
+        Ok(Some(Arc::clone(optimize(self.state, &plan)?.schema().inner())))
+    }
+
+    /// Gives the columns of `query` the declared names and types, by position.
+    pub async fn cast(&self, query: LogicalPlan) -> Result<LogicalPlan> {
+        let declared = self.spec.columns.len();
+        let found = query.schema().fields().len();
+        if declared == 0 {
+            return Ok(query);
+        } else if declared != found {
+            return plan_err!(
+                "the exchange declares {declared} columns, and its query has {found}"
+            );
+        }
+        let (rows, names) = with_unique_names(query)?;
+        let casts = self.casts(names.iter().map(|name| quoted(name)));
+        self.plan(&format!("SELECT {casts} FROM '$rows'"), rows).await
+    }
+
+    fn casts(&self, values: impl Iterator<Item = String>) -> String {
+        let cast = |(value, (name, kind)): (String, &(String, String))| {
+            format!("CAST({value} AS {kind}) AS {}", quoted(name))
+        };
+        values.zip(&self.spec.columns).map(cast).collect::<Vec<_>>().join(", ")
+    }
+
+    /// Adds the column `$partition`, where the rows' values decide it. `drawn_seed` stands in for SEED.
+    pub async fn numbered(&self, query: LogicalPlan, drawn_seed: u64) -> Result<LogicalPlan> {
+        let n = self.spec.partitions;
+        let (mut rows, names) = with_unique_names(query)?;
+        let all = list(names.iter().map(String::as_str));
+        let sql = match &self.spec.partitioning {
+            Partitioning::Hash(keys) => {
+                let keys = key_list(keys, &names)?;
+                format!(r#"SELECT *, partition_by_hash({n}, {keys}) AS "$partition" FROM '$rows'"#)
+            }
+            Partitioning::Expression(value) => return self.by_expression(value, rows).await,
+            Partitioning::Range(keys) => {
+                let mut order = String::new();
+                if let Some(keys) = OrderKeys::of(&rows, ORDER_PREFIX)? {
+                    order = order_by(&keys);
+                    rows = keys.rows;
+                } else if is_ordered(&rows) {
+                    return plan_err!("with PARTITION BY RANGE, put ORDER BY at the query's end");
+                }
+                let kept = format!(
+                    r#"SELECT *, sort_bytes({}) AS "$key" FROM '$rows'"#,
+                    key_list(keys, &names)?
+                );
+                let counts = r#"SELECT "$key", count(*) AS copies FROM kept GROUP BY "$key""#;
+                format!("{} {order}", cut_evenly(&all, &kept, counts, n))
+            }
+            Partitioning::Shuffle { .. } if is_ordered(&rows) => {
+                return plan_err!(
+                    "SHUFFLE decides the order of the rows, so its query cannot have ORDER BY"
+                );
+            }
+            Partitioning::Shuffle { seed } => {
+                let seed = seed.unwrap_or(drawn_seed);
+                // Equal rows are told apart by their number, so they are mixed like any others.
+                let kept = format!(
+                    r#"SELECT {all}, row_fingerprint("$row", row_number() OVER (PARTITION BY "$row")) AS "$key"
+                       FROM (SELECT *, row_fingerprint('{seed}', {all}) AS "$row" FROM '$rows')"#
+                );
+                let counts = r#"SELECT "$key", 1 AS copies FROM kept"#;
+                format!(r#"{} ORDER BY "$key""#, cut_evenly(&all, &kept, counts, n))
+            }
+            other => return internal_err!("{} does not go by values", other.name()),
+        };
+        self.plan(&sql, rows).await
+    }
+
+    async fn by_expression(&self, value: &str, rows: LogicalPlan) -> Result<LogicalPlan> {
+        let about = |why: &str| DataFusionError::Plan(format!("PARTITION BY ({value}): {why}"));
+        let alone = self.plan(&format!("SELECT ({value}) FROM '$rows'"), rows.clone()).await;
+        let alone = alone.map_err(|error| about(&error.find_root().message()))?;
+        let kind = alone.schema().field(0).data_type();
+        if !kind.is_integer() && !kind.is_null() {
+            return Err(about(&format!("a partition is an integer, and this is {kind}")));
+        }
+        let n = self.spec.partitions;
+        let sql =
+            format!(r#"SELECT *, partition_by_value({n}, {value}) AS "$partition" FROM '$rows'"#);
+        self.plan(&sql, rows).await
+    }
+
+    async fn plan(&self, sql: &str, rows: LogicalPlan) -> Result<LogicalPlan> {
+        let Statement::DataFusion(syntax) = parse(sql, self.state.config_options())? else {
+            return internal_err!("an exchange's query is not a query");
+        };
+        let catalog =
+            Catalog::new(self.state).with_path("$rows", Arc::new(ViewTable::new(rows, None)));
+        plan_with(catalog, self.access, *syntax.0).await.map_err(without_position)
+    }
+}
+
+/// Cuts the rows of `kept` into `n` ranges of `$key`. `counts` says how many copies there are of each key.
+fn cut_evenly(columns: &str, kept: &str, counts: &str, n: usize) -> String {
+    format!(
+        r#"WITH kept AS MATERIALIZED ({kept})
+           SELECT {columns}, partition_by_range("$key", (
+               SELECT array_agg(named_struct('lowest', lowest, 'part', part) ORDER BY part)
+               FROM (
+                   SELECT min("$key") AS lowest, part
+                   FROM (
+                       SELECT "$key", partition_by_position(
+                           {n},
+                           sum(copies) OVER (ORDER BY "$key" ROWS UNBOUNDED PRECEDING),
+                           copies,
+                           (SELECT count(*) FROM kept)
+                       ) AS part
+                       FROM ({counts})
+                   )
+                   GROUP BY part
+               )
+           )) AS "$partition"
+           FROM kept"#
+    )
+}
+
+fn order_by(keys: &OrderKeys) -> String {
+    let keys = keys.options.iter().enumerate().map(|(place, options)| {
+        let direction = if options.descending { "DESC" } else { "ASC" };
+        let nulls = if options.nulls_first { "FIRST" } else { "LAST" };
+        format!(r#""{ORDER_PREFIX}{place}" {direction} NULLS {nulls}"#)
+    });
+    format!("ORDER BY {}", keys.collect::<Vec<_>>().join(", "))
+}
+
+/// A result may have two columns of one name, and a table may not.
+fn with_unique_names(query: LogicalPlan) -> Result<(LogicalPlan, Vec<String>)> {
+    let mut seen = HashSet::new();
+    let mut names = Vec::new();
+    for (place, field) in query.schema().fields().iter().enumerate() {
+        let name = field.name();
+        let is_free = !name.starts_with('$') && !name.is_empty() && seen.insert(fold(name));
+        names.push(if is_free { name.clone() } else { format!("{name}:{place}") });
+    }
+    let renamed = columns(&query).into_iter().zip(&names).map(|(column, name)| column.alias(name));
+    let rows = Projection::try_new(renamed.collect(), Arc::new(query))?;
+    Ok((LogicalPlan::Projection(rows), names))
+}
+
+fn key_list(keys: &[String], columns: &[String]) -> Result<String> {
+    let columns: Vec<_> = columns.iter().map(String::as_str).collect();
+    let keys = keys.iter().map(|key| resolve_name("key column", key, &columns));
+    Ok(list(keys.collect::<Result<Vec<_>>>()?.into_iter()))
+}
+
+fn list<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    names.map(quoted).collect::<Vec<_>>().join(", ")
+}
+
+fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// A line and a column would be those of SQL that the user never saw.
+fn without_position(error: DataFusionError) -> DataFusionError {
+    match error.find_root().message().split_once(" at Line: ") {
+        Some((cause, _)) => DataFusionError::Plan(cause.to_owned()),
+        None => error,
+    }
+}

@@ -1,0 +1,147 @@
+"""EVENLY, SHUFFLE, RANGE and partitions by an expression, on the coordinator and on the workers."""
+
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from flights import ROWS, create, drop_all, refused
+from homes import SCAN, Nodes, tables_of, write_big
+from support import Cluster
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write_big(tmp_path_factory.mktemp("partitionings"))
+
+
+@pytest.fixture(scope="module")
+def three_workers(folder):
+    with Cluster() as cluster:
+        yield cluster.serve("--workers", 3, "--data", folder, "--set", "min_split_size=0")
+
+
+@pytest.fixture(params=["coordinator", "workers"])
+def split(request, three_workers):
+    """Makes an exchange, and returns its partitions."""
+
+    def split(clause, query):
+        info = create(three_workers, "x", clause, query, serve_from=request.param)
+        try:
+            return tables_of(three_workers, info)
+        finally:
+            three_workers.sql("DROP EXCHANGE x")
+
+    yield split
+    drop_all(three_workers)
+
+
+def column(parts, name):
+    return [part[name].to_pylist() for part in parts]
+
+
+def assert_even(parts):
+    assert max(map(len, parts)) - min(map(len, parts)) <= 1
+
+
+@pytest.mark.parametrize("shuffle", ["", "SHUFFLE", "SHUFFLE SEED 3"])
+@pytest.mark.parametrize(("step", "count"), [(1, 7), (613, 16), (20_000, 9), (10**6, 3), (50, 1)])
+def test_even_counts_differ_by_at_most_one(split, shuffle, step, count):
+    query = f"SELECT id, k FROM big WHERE (id + 1) % {step} = 0"
+    parts = split(f"PARTITION EVENLY INTO {count} {shuffle}", query)
+    assert len(parts) == count and parts[0].column_names == ["id", "k"]
+    assert_even(parts)
+    assert sorted(sum(column(parts, "id"), [])) == list(range(step - 1, ROWS, step))
+
+
+def test_a_shuffle_mixes_sorted_and_equal_rows(split):
+    parts = split("PARTITION EVENLY INTO 4 SHUFFLE SEED 1", "SELECT id FROM big")
+    for ids in column(parts, "id"):
+        assert abs(np.mean(ids) / ROWS - 0.5) < 0.02
+        assert abs(np.corrcoef(ids[:-1], ids[1:])[0, 1]) < 0.05
+    parts = split("PARTITION EVENLY INTO 4 SHUFFLE SEED 1", "SELECT id * 2 / 65536 AS v FROM big")
+    for labels in column(parts, "v"):
+        assert 0.47 < np.mean(labels) < 0.53 and 0.47 < np.mean(np.diff(labels) != 0) < 0.53
+
+
+def test_a_shuffle_depends_only_on_the_rows_and_the_seed(cluster, folder, three_workers):
+    query = "SELECT k, CAST(id % 5 AS VARCHAR) AS text, [k] AS list FROM big WHERE id < 20000"
+
+    def shards(server, seed, serve_from, query=query):
+        clause = f"PARTITION EVENLY INTO 5 SHUFFLE SEED {seed}"
+        parts = tables_of(server, create(server, "s", clause, query, serve_from=serve_from))
+        server.sql("DROP EXCHANGE s")
+        return parts
+
+    one_worker = cluster.serve("--workers", 1, "--data", folder)
+    wanted = shards(three_workers, 9, "workers")
+    assert shards(three_workers, 9, "coordinator") == wanted
+    assert shards(one_worker, 9, "workers") == wanted
+    assert shards(one_worker, 9, "workers", query.replace("big", "(FROM big ORDER BY k)")) == wanted
+    assert shards(three_workers, 10, "workers") != wanted
+
+
+def test_a_shuffle_works_on_more_than_memory(cluster, folder):
+    nodes = Nodes(cluster, folder, workers=2, worker_args=["--memory-limit", "48MiB"])
+    query = f"{SCAN} UNION ALL {SCAN}"
+    clause = "PARTITION EVENLY INTO 3 SHUFFLE SEED 1"
+    parts = tables_of(nodes.server, create(nodes.server, "x", clause, query, serve_from="workers"))
+    assert_even(parts)
+    assert Counter(sum(column(parts, "id"), [])) == dict.fromkeys(range(ROWS), 2)
+
+
+@pytest.mark.parametrize("key", ["id", "id * id", "ln(id + 1)", "CAST(k AS VARCHAR)"])
+def test_ranges_are_near_even_and_sorted_in_turn(split, key):
+    parts = split("PARTITION BY RANGE (v) INTO 6", f"SELECT {key} AS v FROM big ORDER BY v")
+    assert all(0.8 < len(part) * 6 / ROWS < 1.2 for part in parts)
+    whole = sum(column(parts, "v"), [])
+    assert len(whole) == ROWS and whole == sorted(whole)
+
+
+def test_a_range_keeps_equal_keys_together_and_nulls_last(split):
+    query = "SELECT nullif(k % 3, 0) AS a, CASE WHEN id % 2 = 0 THEN 0 ELSE k END AS b FROM big"
+    parts = split("PARTITION BY RANGE (a, B) INTO 5", f"{query} ORDER BY a, b")
+    keys = [list(zip(*column([it], "a"), *column([it], "b"), strict=True)) for it in parts]
+    whole = sum(keys, [])
+    assert whole == sorted(whole, key=lambda key: (key[0] is None, key[0], key[1]))
+    assert sum(len(set(part)) for part in keys) == len(set(whole)) and len(whole) == ROWS
+    assert not any(split("PARTITION BY RANGE (id) INTO 3", "SELECT id FROM big WHERE id < 0"))
+
+
+def test_an_expression_names_the_partition(split):
+    parts = split("PARTITION BY (K % 3 + 1) INTO 5", "SELECT id, k FROM big")
+    assert [{k % 3 + 1 for k in keys} for keys in column(parts, "k")] == [set(), {1}, {2}, {3}, set()]
+    assert len(pa.concat_tables(parts)) == ROWS
+    for value, words in [("k", "4"), ("-1", "-1"), ("nullif(k % 2, 1)", "NULL")]:
+        with refused("ABORTED", "PARTITION BY", words):
+            split(f"PARTITION BY ({value}) INTO 4", "SELECT k FROM big WHERE k < 5")
+
+
+@pytest.mark.parametrize(
+    ("clause", "query", "words"),
+    [
+        ("PARTITION BY (k * 1.5) INTO 2", SCAN, "a partition is an integer"),
+        ("PARTITION BY (nope) INTO 2", SCAN, "nope"),
+        ("PARTITION BY (sum(k)) INTO 2", SCAN, "PARTITION BY"),
+        ("PARTITION BY RANGE (kk) INTO 2", SCAN, "kk"),
+        ("PARTITION BY HASH (kk) INTO 2", SCAN, "kk"),
+        ("PARTITION BY RANGE (k) INTO 2", None, "needs AS"),
+        ("PARTITION EVENLY INTO 2 SHUFFLE", f"{SCAN} ORDER BY id", "ORDER BY"),
+        ("PARTITION EVENLY INTO 2 SHUFFLE SEED -1", SCAN, "a seed"),
+        ("(a INT)", SCAN, "declares 1 column"),
+        ("(a INT, A INT)", None, "twice"),
+    ],
+)
+def test_a_wrong_clause_is_refused_and_leaves_nothing(split, three_workers, clause, query, words):
+    with refused("INVALID_ARGUMENT", words):
+        split(clause, query)
+    assert not three_workers.sql("SHOW EXCHANGES")
+
+
+def test_declared_types_put_equal_keys_in_one_partition(split):
+    def keys(kind):
+        query = f"SELECT DISTINCT CAST(k AS {kind}) FROM big"
+        parts = split("(key BIGINT) PARTITION BY HASH (key) INTO 4", query)
+        return [sorted(keys) for keys in column(parts, "key")]
+
+    assert keys("INT") == keys("DOUBLE") == keys("DECIMAL(9, 2)")
