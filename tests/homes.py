@@ -14,10 +14,10 @@ SCAN = "SELECT id, k, pad FROM big"
 
 
 def write_big(folder):
-    """The rows of `flights.QUERY` as the table `big`, in eight files. Returns `folder`."""
+    """Rows like those of `flights.QUERY` as the table `big`, in eight files. Returns `folder`."""
     (folder / "big").mkdir()
     for file, ids in enumerate(np.array_split(np.arange(ROWS), 8)):
-        rows = pa.table({"id": ids, "k": ids % KEYS, "pad": ["x" * PAD_BYTES] * len(ids)})
+        rows = pa.table({"id": ids, "k": ids % KEYS, "pad": [str(n).ljust(PAD_BYTES) for n in ids]})
         pq.write_table(rows, folder / "big" / f"{file}.parquet", row_group_size=512)
     return folder
 

@@ -116,12 +116,24 @@ def test_the_other_distributions(nodes):
         assert_every_row_once(all_at_once(streams, drain))
 
 
-@pytest.mark.parametrize("clause", [f"{BY_KEY} 5", "PARTITION EVENLY INTO 5", "BROADCAST TO 2"])
+@pytest.mark.parametrize(
+    "clause",
+    [
+        f"{BY_KEY} 5",
+        f"(id INT, k INT) {BY_KEY} 5",
+        "(id INT, k INT)",
+        "PARTITION BY (id % 4) INTO 4",
+        "PARTITION EVENLY INTO 5",
+        "BROADCAST TO 2",
+    ],
+)
 @pytest.mark.parametrize("limit", [None, 5000])
-def test_order_by_holds_in_each_partition(nodes, clause, limit):
+@pytest.mark.parametrize("serve_from", ["coordinator", "workers"])
+def test_order_by_holds_in_each_partition(nodes, clause, limit, serve_from):
     tail = f"LIMIT {limit} OFFSET 7" if limit else ""
-    info = create(nodes.server, "x", clause, f"SELECT id, k FROM big ORDER BY k DESC, -id {tail}")
-    parts = all_at_once(info.endpoints)
+    query = f"SELECT id, k FROM big ORDER BY k DESC, -id {tail}"
+    info = create(nodes.server, "x", clause, query, serve_from=serve_from)
+    parts = [pairs(table) for table in tables_of(nodes.server, info)]
     wanted = sorted(((n % 997, n) for n in range(ROWS)), reverse=True)
     wanted = wanted[7 : 7 + limit] if limit else wanted
     for part in parts:
@@ -287,7 +299,7 @@ def test_the_clients_token_opens_homes_and_nothing_else_under_tls(cluster, folde
             assert drain(client.do_get(endpoint.ticket, bearer("clients"))) == rows
             assert list(client.do_action("status", bearer("clients")))
             for token in [None, "guess"]:
-                with pytest.raises(flight.FlightError, match="token|this is a worker"):
+                with pytest.raises(flight.FlightUnauthenticatedError, match="token"):
                     drain(client.do_get(endpoint.ticket, bearer(token)))
             with pytest.raises(flight.FlightUnauthorizedError, match="CLUSTER_TOKEN"):
                 drain(client.do_get(flight.Ticket("@q1_0.1.0.1.0/0"), bearer("clients")))

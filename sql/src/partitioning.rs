@@ -16,11 +16,9 @@ use flightx_tables::names::{fold, resolve_name};
 
 use crate::bind::Catalog;
 use crate::optimize::optimize;
-use crate::order::{OrderKeys, columns, is_ordered};
+use crate::order::{OrderKeys, columns};
 use crate::plan::plan_with;
 use crate::statement::{ExchangeSpec, Partitioning, Statement, parse};
-
-const ORDER_PREFIX: &str = "$order";
 
 /// Plans what one exchange does to its rows. It needs a thread of its own, as all planning does.
 pub struct ExchangeRows<'a> {
@@ -52,8 +50,9 @@ impl ExchangeRows<'_> {
             );
         }
         let (rows, names) = with_unique_names(query)?;
+        let (rows, order) = without_order(rows, "$cast_order")?;
         let casts = self.casts(names.iter().map(|name| quoted(name)));
-        self.plan(&format!("SELECT {casts} FROM '$rows'"), rows).await
+        self.plan(&format!("SELECT {casts} FROM '$rows' {order}"), rows).await
     }
 
     fn casts(&self, values: impl Iterator<Item = String>) -> String {
@@ -66,30 +65,23 @@ impl ExchangeRows<'_> {
     /// Adds the column `$partition`, where the rows' values decide it. `drawn_seed` stands in for SEED.
     pub async fn numbered(&self, query: LogicalPlan, drawn_seed: u64) -> Result<LogicalPlan> {
         let n = self.spec.partitions;
-        let (mut rows, names) = with_unique_names(query)?;
+        let (rows, names) = with_unique_names(query)?;
+        let (rows, order) = without_order(rows, "$order")?;
         let all = list(names.iter().map(String::as_str));
+        let by = |number: String| format!(r#"SELECT {all}, {number} AS "$partition" FROM '$rows' {order}"#);
         let sql = match &self.spec.partitioning {
-            Partitioning::Hash(keys) => {
-                let keys = key_list(keys, &names)?;
-                format!(r#"SELECT *, partition_by_hash({n}, {keys}) AS "$partition" FROM '$rows'"#)
+            Partitioning::Hash(keys) => by(format!("partition_by_hash({n}, {})", key_list(keys, &names)?)),
+            Partitioning::Expression(value) => {
+                self.check_expression(value, &rows).await?;
+                by(format!("partition_by_value({n}, {value})"))
             }
-            Partitioning::Expression(value) => return self.by_expression(value, rows).await,
             Partitioning::Range(keys) => {
-                let mut order = String::new();
-                if let Some(keys) = OrderKeys::of(&rows, ORDER_PREFIX)? {
-                    order = order_by(&keys);
-                    rows = keys.rows;
-                } else if is_ordered(&rows) {
-                    return plan_err!("with PARTITION BY RANGE, put ORDER BY at the query's end");
-                }
-                let kept = format!(
-                    r#"SELECT *, sort_bytes({}) AS "$key" FROM '$rows'"#,
-                    key_list(keys, &names)?
-                );
+                let keys = key_list(keys, &names)?;
+                let kept = format!(r#"SELECT *, sort_bytes({keys}) AS "$key" FROM '$rows'"#);
                 let counts = r#"SELECT "$key", count(*) AS copies FROM kept GROUP BY "$key""#;
                 format!("{} {order}", cut_evenly(&all, &kept, counts, n))
             }
-            Partitioning::Shuffle { .. } if is_ordered(&rows) => {
+            Partitioning::Shuffle { .. } if !order.is_empty() => {
                 return plan_err!(
                     "SHUFFLE decides the order of the rows, so its query cannot have ORDER BY"
                 );
@@ -109,18 +101,17 @@ impl ExchangeRows<'_> {
         self.plan(&sql, rows).await
     }
 
-    async fn by_expression(&self, value: &str, rows: LogicalPlan) -> Result<LogicalPlan> {
+    async fn check_expression(&self, value: &str, rows: &LogicalPlan) -> Result<()> {
         let about = |why: &str| DataFusionError::Plan(format!("PARTITION BY ({value}): {why}"));
         let alone = self.plan(&format!("SELECT ({value}) FROM '$rows'"), rows.clone()).await;
         let alone = alone.map_err(|error| about(&error.find_root().message()))?;
         let kind = alone.schema().field(0).data_type();
-        if !kind.is_integer() && !kind.is_null() {
+        if matches!(alone.inputs()[..], [LogicalPlan::Aggregate(_)]) {
+            return Err(about("an aggregate has no value for each row"));
+        } else if !kind.is_integer() && !kind.is_null() {
             return Err(about(&format!("a partition is an integer, and this is {kind}")));
         }
-        let n = self.spec.partitions;
-        let sql =
-            format!(r#"SELECT *, partition_by_value({n}, {value}) AS "$partition" FROM '$rows'"#);
-        self.plan(&sql, rows).await
+        Ok(())
     }
 
     async fn plan(&self, sql: &str, rows: LogicalPlan) -> Result<LogicalPlan> {
@@ -157,13 +148,18 @@ fn cut_evenly(columns: &str, kept: &str, counts: &str, n: usize) -> String {
     )
 }
 
-fn order_by(keys: &OrderKeys) -> String {
-    let keys = keys.options.iter().enumerate().map(|(place, options)| {
+/// A table has no order. So the rows get their sort keys as columns named `prefix` and a number, and the
+/// query over them gets the ORDER BY that this returns.
+fn without_order(rows: LogicalPlan, prefix: &str) -> Result<(LogicalPlan, String)> {
+    let Some(OrderKeys { rows, options, .. }) = OrderKeys::of(&rows, prefix)? else {
+        return Ok((rows, String::new()));
+    };
+    let keys = options.iter().enumerate().map(|(place, options)| {
         let direction = if options.descending { "DESC" } else { "ASC" };
         let nulls = if options.nulls_first { "FIRST" } else { "LAST" };
-        format!(r#""{ORDER_PREFIX}{place}" {direction} NULLS {nulls}"#)
+        format!(r#""{prefix}{place}" {direction} NULLS {nulls}"#)
     });
-    format!("ORDER BY {}", keys.collect::<Vec<_>>().join(", "))
+    Ok((rows, format!("ORDER BY {}", keys.collect::<Vec<_>>().join(", "))))
 }
 
 /// A result may have two columns of one name, and a table may not.

@@ -24,7 +24,10 @@ impl Front {
         name: &str,
         partition: usize,
     ) -> Result<Location, Status> {
-        if self.sql.is_none() && rights(request).homes {
+        if self.sql.is_none() {
+            if !rights(request).homes {
+                return Err(Status::unauthenticated("this call needs the clients' token, FLIGHTX_TOKEN"));
+            }
             return match self.node.homes.named(name) {
                 Some(home) => Ok(Location::Here(home)),
                 None if name.starts_with(RESULT_PREFIX) => Err(used_or_expired().into()),

@@ -83,7 +83,7 @@ pub(super) fn render(coordinator: &Coordinator) -> Result<String, std::fmt::Erro
     for named in coordinator.exchanges.all() {
         for (node, partitions) in named.partitions_by_node() {
             homes
-                .get_or_create(&[("exchange", escaped(&named.spec.name)), ("node", node)])
+                .get_or_create(&[("exchange", named.spec.name.clone()), ("node", node)])
                 .set(partitions as i64);
         }
     }
@@ -95,9 +95,4 @@ pub(super) fn render(coordinator: &Coordinator) -> Result<String, std::fmt::Erro
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)?;
     Ok(text)
-}
-
-/// prometheus-client writes a label's value as it is given.
-fn escaped(label: &str) -> String {
-    label.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
 }
