@@ -110,7 +110,13 @@ def test_a_range_keeps_equal_keys_together_and_nulls_last(split):
 
 def test_an_expression_names_the_partition(split):
     parts = split("PARTITION BY (K % 3 + 1) INTO 5", "SELECT id, k FROM big")
-    assert [{k % 3 + 1 for k in keys} for keys in column(parts, "k")] == [set(), {1}, {2}, {3}, set()]
+    assert [{k % 3 + 1 for k in keys} for keys in column(parts, "k")] == [
+        set(),
+        {1},
+        {2},
+        {3},
+        set(),
+    ]
     assert len(pa.concat_tables(parts)) == ROWS
     for value, words in [("k", "4"), ("-1", "-1"), ("nullif(k % 2, 1)", "NULL")]:
         with refused("ABORTED", "PARTITION BY", words):

@@ -114,7 +114,9 @@ def test_a_commit_does_not_wait_for_readers_and_the_first_sets_the_schema(server
     create(server, "x", "", None, producers=2, buffer_size="16KiB")
     with server.connect() as client:
         other = pa.table({"other": ["a"]})
-        late, answers = client.do_put(flight.FlightDescriptor.for_path("x", "1"), other.schema, CALL)
+        late, answers = client.do_put(
+            flight.FlightDescriptor.for_path("x", "1"), other.schema, CALL
+        )
         late.write_table(other)
         assert upload(server, share(0), "x", 0) == {"rows": SHARE, "duplicate": False}
         with refused("INVALID_ARGUMENT", "other Utf8", "id Int64"):
@@ -230,5 +232,7 @@ def test_a_query_cannot_use_up_an_exchange_twice(server):
     ]:
         with refused("INVALID_ARGUMENT", words):
             server.sql(sql)
-    kept = "WITH m AS MATERIALIZED (FROM exchange('x')) SELECT count(*) n FROM m a JOIN m b USING (id)"
+    kept = (
+        "WITH m AS MATERIALIZED (FROM exchange('x')) SELECT count(*) n FROM m a JOIN m b USING (id)"
+    )
     assert server.sql(kept) == [{"n": SHARE}]

@@ -231,6 +231,7 @@ def test_workers_and_named_exchanges_with_their_partitions(page, server):
     read = page.locator("tr", has_text="parts/1").locator("td")
     expect(read.nth(1)).to_have_text("finished")
     expect(read.nth(4)).to_have_text(str(rows))
+    expect(read.last).to_have_text("coordinator")
     page.locator(".exchange").get_by_role("link").click()
     expect(page.locator(".sql pre")).to_contain_text("FROM dim")
     server.sql("DROP EXCHANGE parts")

@@ -21,7 +21,6 @@ function columns(exchange) {
     gauge("Rows read", ratio(rows_out, rows_in), { warns: false });
   return [
     ["Ticket", "", (row) => h("span", { class: "mono" }, `${exchange.name}/${row.partition}`)],
-    ["Node", "", (row) => row.node],
     ["State", "state", (row) => badge(row.state)],
     ["Readers", "number", (row) => row.readers],
     ["Rows in", "number", (row) => exact(row.rows_in)],
@@ -29,6 +28,7 @@ function columns(exchange) {
     ["Read so far", "number", read],
     ["Buffered", "number", (row) => bytes(row.buffered_bytes)],
     ["Spilled", "number", (row) => bytes(row.spilled_bytes)],
+    ["Node", "", (row) => row.node],
   ];
 }
 

@@ -2,6 +2,7 @@
 
 mod backpressure;
 mod cluster;
+mod endpoints;
 mod hangs;
 mod joins;
 mod lake;
