@@ -245,7 +245,7 @@ def test_a_lost_home_fails_its_own_readers_by_name(cluster, folder):
             read_at_home(endpoint)
     assert read_at_home(kept[1]) == parts[1]
     assert name in show(nodes.server, "kept")[0]["error"]
-    with pytest.raises(flight.FlightError, match=name):
+    with refused("INVALID_ARGUMENT", "'kept'", name):
         nodes.server.sql("SELECT count(*) FROM exchange('kept')")
 
 

@@ -128,7 +128,8 @@ def test_an_expression_names_the_partition(split):
     [
         ("PARTITION BY (k * 1.5) INTO 2", SCAN, "a partition is an integer"),
         ("PARTITION BY (nope) INTO 2", SCAN, "nope"),
-        ("PARTITION BY (sum(k)) INTO 2", SCAN, "PARTITION BY"),
+        ("PARTITION BY (sum(k)) INTO 2", SCAN, "one value for each row"),
+        ("PARTITION BY (unnest([0, 1])) INTO 2", SCAN, "one value for each row"),
         ("PARTITION BY RANGE (kk) INTO 2", SCAN, "kk"),
         ("PARTITION BY HASH (kk) INTO 2", SCAN, "kk"),
         ("PARTITION BY RANGE (k) INTO 2", None, "needs AS"),
@@ -151,3 +152,24 @@ def test_declared_types_put_equal_keys_in_one_partition(split):
         return [sorted(keys) for keys in column(parts, "key")]
 
     assert keys("INT") == keys("DOUBLE") == keys("DECIMAL(9, 2)")
+
+
+@pytest.mark.parametrize("clause", ['HASH ("X")', 'RANGE ("X")', '("X")', 'HASH ("$key")'])
+def test_a_key_is_the_column_of_its_exact_name(split, clause):
+    query = 'SELECT value AS x, value % 2 AS "X", value % 2 AS "$key", 7 AS x2 FROM range(40)'
+    parts = split(f"PARTITION BY {clause} INTO 3", query)
+    assert parts[0].column_names == ["x", "X", "$key", "x2"]
+    assert sum(len(set(keys)) for keys in column(parts, "X")) == 2
+
+
+def test_an_expression_means_what_was_written(split):
+    quotes = "'é''''b'"
+    value = f"\n CASE WHEN s = {quotes} THEN - -1 ELSE 0 END -- a comment\n"
+    parts = split(f"/* é */ PARTITION BY ({value}) INTO 2", f"SELECT {quotes} AS s")
+    assert list(map(len, parts)) == [0, 1]
+
+
+def test_a_shuffle_takes_the_top_rows(split):
+    parts = split("PARTITION EVENLY INTO 2 SHUFFLE", "SELECT k FROM big ORDER BY id LIMIT 100")
+    keys = sum(column(parts, "k"), [])
+    assert sorted(keys) == list(range(100)) != keys

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from decimal import Decimal
 
 import pyarrow as pa
@@ -236,3 +237,55 @@ def test_a_query_cannot_use_up_an_exchange_twice(server):
         "WITH m AS MATERIALIZED (FROM exchange('x')) SELECT count(*) n FROM m a JOIN m b USING (id)"
     )
     assert server.sql(kept) == [{"n": SHARE}]
+
+
+def test_subqueries_that_need_the_rows_twice_read_them_once(server):
+    rows = "SELECT id FROM exchange('x')"
+    for sql, answer in [
+        (f"SELECT count(*) AS n FROM range(-5, 5) WHERE value IN ({rows}) OR value = -1", 6),
+        (f"SELECT sum((SELECT count(*) FROM range(2) WHERE value < id)) AS n FROM ({rows})", 17),
+    ]:
+        create(server, "x", DECLARED, None)
+        upload(server, share(0)[:10], "x", 0)
+        assert server.sql(sql) == [{"n": answer}]
+        server.sql("DROP EXCHANGE x")
+
+
+def test_a_query_that_is_refused_one_partition_leaves_the_others(server):
+    query = "SELECT value AS id, 0 AS k FROM range(100)"
+    create(server, "x", "PARTITION EVENLY INTO 4", query)
+    create(server, "copies", "BROADCAST TO 4", query)
+    parts = [read(server.url, "x/1")]
+    with refused("FAILED_PRECONDITION", "exchange 'x'", "partition 1"):
+        server.sql("SELECT count(*) FROM exchange('x')")
+    parts += [read(server.url, f"x/{partition}") for partition in [0, 2, 3]]
+    assert list(map(len, parts)) == [25] * 4
+    read(server.url, "copies/0")
+    assert server.sql("SELECT count(*) AS n FROM exchange('copies')") == [{"n": 100}]
+
+
+def test_columns_may_share_a_name(server):
+    rows = pa.table([[1, 2], [3, 4]], names=["a", "a"])
+    info = create(server, "x", "PARTITION EVENLY INTO 1", None, retain=True)
+    upload(server, rows, "x")
+    assert tables_of(server, info) == [rows]
+    assert server.sql("SELECT sum(a) AS n FROM exchange('x')") == [{"n": 3}]
+
+
+@pytest.mark.parametrize(
+    ("declared", "good", "bad"),
+    [
+        ("INT", pa.array([2.0]).dictionary_encode(), pa.array([1.5]).dictionary_encode()),
+        ("INT", [Decimal("2.0")], [Decimal("2.5")]),
+        ("INT[]", [[2.0, None], None], [[1.5]]),
+        ("REAL", [1e30, float("inf")], [1e300]),
+        ("STRUCT<a INT, b INT>", [{"b": 1.0, "a": 2}], [{"c": 1, "d": 2}]),
+        ("DATE", [datetime(2024, 1, 2)], [datetime(2024, 1, 2, 12)]),
+        ("TIMESTAMP", ["2024-01-02 03:04:05"], [5]),
+    ],
+)
+def test_a_cast_that_would_lose_something_is_refused(server, declared, good, bad):
+    create(server, "x", f"(v {declared})", None)
+    with refused("INVALID_ARGUMENT", "the column 'v'"):
+        upload(server, pa.table({"v": bad}), "x", 0)
+    assert upload(server, pa.table({"v": good}), "x", 0)["rows"] == len(good)

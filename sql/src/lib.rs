@@ -29,7 +29,7 @@ mod walk;
 pub use language::with_language;
 pub use optimize::optimize;
 pub use order::{OrderKeys, is_ordered};
-pub use partitioning::ExchangeRows;
+pub use partitioning::{ExchangeRows, key_places, unique_names};
 pub use plan::{Planned, plan};
 pub use statement::{
     ExchangeSpec, Explain, Format, INTERNAL_PREFIX, Listing, MAX_SQL_BYTES, Partitioning,

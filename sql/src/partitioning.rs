@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::catalog::view::ViewTable;
 use datafusion::common::{DataFusionError, Result, internal_err, plan_err};
 use datafusion::execution::SessionState;
@@ -19,6 +19,8 @@ use crate::optimize::optimize;
 use crate::order::{OrderKeys, columns};
 use crate::plan::plan_with;
 use crate::statement::{ExchangeSpec, Partitioning, Statement, parse};
+
+const OWN_NAMES: [&str; 5] = ["$partition", "$key", "$row", "$order", "$cast_order"];
 
 /// Plans what one exchange does to its rows. It needs a thread of its own, as all planning does.
 pub struct ExchangeRows<'a> {
@@ -65,23 +67,34 @@ impl ExchangeRows<'_> {
     /// Adds the column `$partition`, where the rows' values decide it. `drawn_seed` stands in for SEED.
     pub async fn numbered(&self, query: LogicalPlan, drawn_seed: u64) -> Result<LogicalPlan> {
         let n = self.spec.partitions;
+        let schema = Arc::clone(query.schema().inner());
+        if schema.fields().is_empty() {
+            return plan_err!("the exchange's query has no columns");
+        }
         let (rows, names) = with_unique_names(query)?;
+        let key_list = |keys| {
+            Result::<_>::Ok(list(key_places(keys, &schema)?.iter().map(|key| names[*key].as_str())))
+        };
+        // Before a LIMIT, an order only picks the rows.
+        let is_sorted_whole = OrderKeys::of(&rows, "$order")?.is_some_and(|it| !it.is_still_sorted);
         let (rows, order) = without_order(rows, "$order")?;
         let all = list(names.iter().map(String::as_str));
-        let by = |number: String| format!(r#"SELECT {all}, {number} AS "$partition" FROM '$rows' {order}"#);
+        let by = |number: String| {
+            format!(r#"SELECT {all}, {number} AS "$partition" FROM '$rows' {order}"#)
+        };
         let sql = match &self.spec.partitioning {
-            Partitioning::Hash(keys) => by(format!("partition_by_hash({n}, {})", key_list(keys, &names)?)),
+            Partitioning::Hash(keys) => by(format!("partition_by_hash({n}, {})", key_list(keys)?)),
             Partitioning::Expression(value) => {
                 self.check_expression(value, &rows).await?;
-                by(format!("partition_by_value({n}, {value})"))
+                by(format!("partition_by_value({n}, {value}\n)"))
             }
             Partitioning::Range(keys) => {
-                let keys = key_list(keys, &names)?;
+                let keys = key_list(keys)?;
                 let kept = format!(r#"SELECT *, sort_bytes({keys}) AS "$key" FROM '$rows'"#);
                 let counts = r#"SELECT "$key", count(*) AS copies FROM kept GROUP BY "$key""#;
                 format!("{} {order}", cut_evenly(&all, &kept, counts, n))
             }
-            Partitioning::Shuffle { .. } if !order.is_empty() => {
+            Partitioning::Shuffle { .. } if is_sorted_whole => {
                 return plan_err!(
                     "SHUFFLE decides the order of the rows, so its query cannot have ORDER BY"
                 );
@@ -103,11 +116,16 @@ impl ExchangeRows<'_> {
 
     async fn check_expression(&self, value: &str, rows: &LogicalPlan) -> Result<()> {
         let about = |why: &str| DataFusionError::Plan(format!("PARTITION BY ({value}): {why}"));
-        let alone = self.plan(&format!("SELECT ({value}) FROM '$rows'"), rows.clone()).await;
-        let alone = alone.map_err(|error| about(&error.find_root().message()))?;
+        let alone = self.plan(&format!("SELECT ({value}\n) FROM '$rows'"), rows.clone()).await;
+        let alone =
+            alone.map_err(|error| about(&error.find_root().message().replace("$rows.", "")))?;
         let kind = alone.schema().field(0).data_type();
-        if matches!(alone.inputs()[..], [LogicalPlan::Aggregate(_)]) {
-            return Err(about("an aggregate has no value for each row"));
+        let mut below = alone.inputs();
+        while let [LogicalPlan::Projection(_) | LogicalPlan::Window(_)] = below[..] {
+            below = below[0].inputs();
+        }
+        if matches!(below[..], [LogicalPlan::Aggregate(_) | LogicalPlan::Unnest(_)]) {
+            return Err(about("it must have one value for each row"));
         } else if !kind.is_integer() && !kind.is_null() {
             return Err(about(&format!("a partition is an integer, and this is {kind}")));
         }
@@ -162,24 +180,31 @@ fn without_order(rows: LogicalPlan, prefix: &str) -> Result<(LogicalPlan, String
     Ok((rows, format!("ORDER BY {}", keys.collect::<Vec<_>>().join(", "))))
 }
 
-/// A result may have two columns of one name, and a table may not.
-fn with_unique_names(query: LogicalPlan) -> Result<(LogicalPlan, Vec<String>)> {
+/// A result may have two columns of one name, and a table may not. Nor may one have a name of this file's.
+pub fn unique_names(schema: &Schema) -> Vec<String> {
     let mut seen = HashSet::new();
-    let mut names = Vec::new();
-    for (place, field) in query.schema().fields().iter().enumerate() {
+    let unique = |(place, field): (usize, &FieldRef)| {
         let name = field.name();
-        let is_free = !name.starts_with('$') && !name.is_empty() && seen.insert(fold(name));
-        names.push(if is_free { name.clone() } else { format!("{name}:{place}") });
-    }
+        let is_ours = OWN_NAMES.iter().any(|own| fold(name).starts_with(own));
+        let is_free = !is_ours && !name.is_empty() && seen.insert(name.clone());
+        if is_free { name.clone() } else { format!("{name}:{place}") }
+    };
+    schema.fields().iter().enumerate().map(unique).collect()
+}
+
+fn with_unique_names(query: LogicalPlan) -> Result<(LogicalPlan, Vec<String>)> {
+    let names = unique_names(query.schema().as_arrow());
     let renamed = columns(&query).into_iter().zip(&names).map(|(column, name)| column.alias(name));
     let rows = Projection::try_new(renamed.collect(), Arc::new(query))?;
     Ok((LogicalPlan::Projection(rows), names))
 }
 
-fn key_list(keys: &[String], columns: &[String]) -> Result<String> {
-    let columns: Vec<_> = columns.iter().map(String::as_str).collect();
-    let keys = keys.iter().map(|key| resolve_name("key column", key, &columns));
-    Ok(list(keys.collect::<Result<Vec<_>>>()?.into_iter()))
+/// Where `schema` has each of an exchange's key columns.
+pub fn key_places(keys: &[String], schema: &Schema) -> Result<Vec<usize>> {
+    let columns: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
+    keys.iter()
+        .map(|key| Ok(schema.index_of(resolve_name("key column", key, &columns)?)?))
+        .collect()
 }
 
 fn list<'a>(names: impl Iterator<Item = &'a str>) -> String {

@@ -131,6 +131,14 @@ impl HomeSet {
         }
     }
 
+    /// The place of a worker that is still there, and at best has a partition that nobody has read.
+    pub(super) fn freshest_worker(&self) -> Option<usize> {
+        let alive = self.placement.workers.iter().enumerate().filter(|(_, it)| it.loss().is_none());
+        let is_used =
+            |worker: &Member| worker.pulse(self.placement.id).is_some_and(|it| !it.has_unread);
+        alive.min_by_key(|(_, worker)| is_used(worker)).map(|(place, _)| place)
+    }
+
     /// Why the first worker that is gone went.
     pub(super) fn loss(&self) -> Option<Error> {
         self.placement.workers.iter().find_map(|worker| worker.loss())
@@ -139,7 +147,8 @@ impl HomeSet {
     /// Of the homes that are left. One that has not been heard from yet is new.
     fn pulses(&self) -> impl Iterator<Item = HomePulse> {
         let id = self.placement.id;
-        let new = HomePulse { id, is_starved: false, readers: 0, idle: Duration::ZERO };
+        let new =
+            HomePulse { id, is_starved: false, has_unread: true, readers: 0, idle: Duration::ZERO };
         let alive = self.placement.workers.iter().filter(|worker| worker.loss().is_none());
         let on_workers = alive.map(move |worker| worker.pulse(id).unwrap_or(new));
         on_workers.chain(self.own.iter().map(|own| own.pulse()))

@@ -26,12 +26,14 @@ impl Front {
     ) -> Result<Location, Status> {
         if self.sql.is_none() {
             if !rights(request).homes {
-                return Err(Status::unauthenticated("this call needs the clients' token, FLIGHTX_TOKEN"));
+                return Err(Status::unauthenticated(
+                    "this call needs the clients' token, FLIGHTX_TOKEN",
+                ));
             }
             return match self.node.homes.named(name) {
                 Some(home) => Ok(Location::Here(home)),
                 None if name.starts_with(RESULT_PREFIX) => Err(used_or_expired().into()),
-                None => Err(Status::failed_precondition(format!(
+                None => Err(Status::not_found(format!(
                     "there is no exchange '{name}' here: this is a worker; connect to its coordinator"
                 ))),
             };

@@ -10,7 +10,6 @@ use std::time::Instant;
 use arrow::datatypes::SchemaRef;
 use flightx_exchange::{ErrorKind, ExchangeService, LaneState, LaneStats, OutputBuffer, Reader};
 use flightx_planner::plan::Routing;
-use flightx_tables::names::resolve_name;
 use futures::future::BoxFuture;
 use tokio::sync::watch;
 
@@ -59,10 +58,7 @@ impl Home {
 
     fn build(&self, schema: SchemaRef, resources: &Resources) -> Result<OutputBuffer> {
         let spec = &self.spec;
-        let columns: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
-        let index =
-            |key: &String| Ok(schema.index_of(resolve_name("key column", key, &columns)?)?);
-        let keys = spec.keys.iter().map(index).collect::<Result<_>>()?;
+        let keys = flightx_sql::key_places(&spec.keys, &schema)?;
         let Resources { spill, exchange_memory, memory_limit, io, .. } = resources;
         let builder =
             OutputBuffer::builder(schema, spec.routing.distribution(keys, spec.partitions))
@@ -124,12 +120,15 @@ impl Home {
     /// For a query that reads every row once. Any one partition of a broadcast has them all.
     pub(super) fn readers(&self) -> Result<Vec<Reader>> {
         let buffer = self.buffer()?;
-        let wanted = if self.spec.routing == Routing::Broadcast { 1 } else { usize::MAX };
-        let readers = self.spec.own_partitions().take(wanted).map(|lane| buffer.plain_reader(lane));
-        let named = |error: flightx_exchange::Error| {
-            Error::new(error.kind(), format!("exchange '{}': {error}", self.spec.name))
-        };
-        readers.collect::<Result<_, _>>().map_err(named)
+        let mut readers = self.spec.own_partitions().map(|lane| buffer.plain_reader(lane));
+        Ok(match self.spec.routing {
+            Routing::Broadcast => vec![
+                readers
+                    .find(Result::is_ok)
+                    .unwrap_or_else(|| buffer.plain_reader(self.spec.index))?,
+            ],
+            _ => readers.collect::<Result<_, _>>()?,
+        })
     }
 
     /// Whether the caller is the first, and so the only, reader of this endpoint of a result.
@@ -170,11 +169,22 @@ impl Home {
 
     pub fn pulse(&self) -> HomePulse {
         let readers = self.early_readers.iter().map(|readers| readers.load(Relaxed)).sum();
-        let mut pulse =
-            HomePulse { id: self.spec.id, is_starved: false, readers, idle: self.opened.elapsed() };
+        let mut pulse = HomePulse {
+            id: self.spec.id,
+            is_starved: false,
+            has_unread: true,
+            readers,
+            idle: self.opened.elapsed(),
+        };
         if let Ok(buffer) = self.buffer() {
             let stats = buffer.stats();
             pulse.is_starved = buffer.is_starved(self.spec.stall_timeout);
+            pulse.has_unread = stats.lanes.iter().any(|lane| {
+                lane.state != LaneState::Left
+                    && lane.state != LaneState::Finished
+                    && lane.readers == 0
+                    && lane.rows_out == 0
+            });
             pulse.readers += stats.lanes.iter().map(|lane| lane.readers).sum::<usize>();
             pulse.idle = stats.lanes.iter().map(|lane| lane.idle).fold(stats.since_write, Ord::min);
         }

@@ -35,7 +35,11 @@ impl NodeHomes {
     }
 
     pub fn get(&self, id: u64) -> Result<Arc<Home>> {
-        let gone = || Error::conflict("the exchange has been dropped, or has expired");
+        let gone = || {
+            Error::conflict(
+                "it has been dropped or has expired since the statement, or its view, was planned",
+            )
+        };
         self.known.lock().by_id.get(&id).cloned().ok_or_else(gone)
     }
 

@@ -67,6 +67,8 @@ pub(crate) struct HomePulse {
     pub id: u64,
     /// Whether a reader has waited for longer than the stall timeout.
     pub is_starved: bool,
+    /// Whether some partition has had no reader.
+    pub has_unread: bool,
     pub readers: usize,
     /// Since it was last written or read.
     pub idle: Duration,

@@ -9,10 +9,13 @@ use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use flightx_exchange::internal::conform;
+use flightx_exchange::{Error, Reader};
 use flightx_planner::plan::{Homes, OperatorStats, Plan, Runner, Step};
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 
-use crate::errors::from_exchange_error;
+use crate::errors::{from_exchange_error, to_exchange_error};
 use crate::resources::TaskResources;
 use crate::sink::Sink;
 
@@ -72,23 +75,32 @@ impl Runner for Serve {
 
 #[derive(Debug)]
 pub(crate) struct ExchangeScan {
-    resources: Arc<TaskResources>,
-    id: u64,
+    /// Until the driver takes them.
+    readers: Mutex<Vec<Reader>>,
     columns: Vec<usize>,
     schema: SchemaRef,
     rows: AtomicU64,
 }
 
 impl ExchangeScan {
+    /// The partitions are claimed now. No task starts until all are prepared, so a query that one home
+    /// refuses takes no row from another.
     pub fn new(
-        resources: &Arc<TaskResources>,
+        resources: &TaskResources,
         step: &Step,
         homes: &Homes,
         columns: &[usize],
     ) -> Result<Self> {
+        let id = homes.id.ok_or_else(|| internal_datafusion_err!("a scan has no exchange"))?;
+        let readers = resources.setup.host.home_readers(id).map_err(|error| {
+            let error = to_exchange_error(&error);
+            from_exchange_error(Error::new(
+                error.kind(),
+                format!("exchange '{}': {error}", homes.name),
+            ))
+        })?;
         Ok(Self {
-            resources: Arc::clone(resources),
-            id: homes.id.ok_or_else(|| internal_datafusion_err!("a scan has no exchange"))?,
+            readers: Mutex::new(readers),
             columns: columns.to_vec(),
             schema: step.schema(),
             rows: AtomicU64::new(0),
@@ -99,14 +111,18 @@ impl ExchangeScan {
 impl Runner for ExchangeScan {
     /// All partitions are read at once, so that none of them stalls.
     fn open(self: Arc<Self>, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let readers = self.resources.setup.host.home_readers(self.id)?;
+        let readers = std::mem::take(&mut *self.readers.lock());
         let schema = Arc::clone(&self.schema);
         let rows = stream::select_all(readers).map(move |page| {
-            let page = page.map_err(from_exchange_error)?;
+            let page = page.map_err(from_exchange_error)?.project(&self.columns)?;
             self.rows.fetch_add(page.num_rows() as u64, Relaxed);
-            Ok(page.project(&self.columns)?)
+            Ok(conform(page.columns(), page.num_rows(), &self.schema)?)
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
+    }
+
+    fn close(&self) {
+        self.readers.lock().clear();
     }
 
     fn stats(&self) -> OperatorStats {

@@ -1,7 +1,8 @@
 //! Computes rows once where computing them twice could give two answers.
 //!
 //! That is so with `random()`, with a sum of floats, whose last digits depend on the order of its
-//! terms, and wherever a tie or a LIMIT picks rows. Such rows become a MATERIALIZED CTE. All others are
+//! terms, wherever a tie or a LIMIT picks rows, and with a temporary table, which reading uses up.
+//! Such rows become a MATERIALIZED CTE. All others are
 //! computed for each use, since each can then bring its own filters down to the scans.
 
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{
     Distinct, Expr, ExprSchemable, LogicalPlan, MaterializedCte, MaterializedCteId,
-    MaterializedCtePlan, MaterializedCteScan, WindowFrameUnits,
+    MaterializedCtePlan, MaterializedCteScan, TableType, WindowFrameUnits,
 };
 
 /// Whatever the order of their rows, these give one value.
@@ -91,6 +92,7 @@ fn may_vary(plan: &LogicalPlan) -> Result<bool> {
                 | LogicalPlan::Distinct(Distinct::On(_))
                 | LogicalPlan::AsOfJoin(_)
         );
+        varies |= matches!(node, LogicalPlan::TableScan(scan) if scan.source.table_type() == TableType::Temporary);
         node.apply_expressions(|expr| {
             varies |=
                 expr.exists(|part| Ok(part.is_volatile_node() || depends_on_order(part, node)))?;

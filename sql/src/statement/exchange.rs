@@ -8,7 +8,7 @@ use std::time::Duration;
 use datafusion::common::Result;
 use datafusion::sql::sqlparser::ast::{ColumnOption, Ident};
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 use flightx_exchange::MAX_LANES;
 use flightx_tables::names::{resolve_name, same};
 use flightx_tables::units::{parse_duration, parse_size};
@@ -81,7 +81,8 @@ impl Partitioning {
     }
 }
 
-pub(super) fn parse(parser: &mut Parser<'_>) -> Result<ExchangeSpec> {
+/// `sql` is the text that `parser` reads.
+pub(super) fn parse(parser: &mut Parser<'_>, sql: &str) -> Result<ExchangeSpec> {
     let name = parser.parse_identifier()?.value;
     let mut spec = ExchangeSpec {
         name,
@@ -97,7 +98,7 @@ pub(super) fn parse(parser: &mut Parser<'_>) -> Result<ExchangeSpec> {
         is_on_workers: None,
     };
     if eat(parser, "PARTITION") {
-        spec.partitioning = partitioning(parser)?;
+        spec.partitioning = partitioning(parser, sql)?;
         expect(parser, "INTO")?;
         spec.partitions = partitions(parser)?;
         if spec.partitioning == Partitioning::Evenly && eat(parser, "SHUFFLE") {
@@ -155,7 +156,7 @@ fn columns(parser: &mut Parser<'_>) -> Result<Vec<(String, String)>> {
 }
 
 /// What follows `PARTITION`, up to `INTO`.
-fn partitioning(parser: &mut Parser<'_>) -> Result<Partitioning> {
+fn partitioning(parser: &mut Parser<'_>, sql: &str) -> Result<Partitioning> {
     if eat(parser, "EVENLY") {
         return Ok(Partitioning::Evenly);
     }
@@ -169,10 +170,19 @@ fn partitioning(parser: &mut Parser<'_>) -> Result<Partitioning> {
             parser.expected("HASH, RANGE or an expression in brackets", parser.peek_token())?
         );
     }
-    let mut expression = parser.parse_expr()?;
-    limits::flatten_and_check_expr(&mut expression)?;
-    parser.expect_token(&Token::RParen)?;
-    Ok(Partitioning::Expression(expression.to_string()))
+    // sqlparser does not always print an expression so that it means the same.
+    let start = offset(sql, parser.peek_token().span.start);
+    limits::flatten_and_check_expr(&mut parser.parse_expr()?)?;
+    let end = offset(sql, parser.expect_token(&Token::RParen)?.span.start);
+    Ok(Partitioning::Expression(sql[start..end].trim().to_owned()))
+}
+
+/// The byte at a line and a column, which count characters from 1.
+fn offset(sql: &str, at: Location) -> usize {
+    let line: usize =
+        sql.split_inclusive('\n').take((at.line as usize).saturating_sub(1)).map(str::len).sum();
+    let before = sql[line..].chars().take((at.column as usize).saturating_sub(1));
+    line + before.map(char::len_utf8).sum::<usize>()
 }
 
 fn keys(parser: &mut Parser<'_>) -> Result<Vec<String>> {

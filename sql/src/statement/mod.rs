@@ -83,8 +83,8 @@ pub fn parse(sql: &str, options: &ConfigOptions) -> Result<Statement> {
     check_length(sql.len())?;
     let dialect = dialect_from_str(options.sql_parser.dialect)
         .ok_or_else(|| invalid("the session's SQL dialect is not known"))?;
-    let tokens =
-        Tokenizer::new(&*dialect, sql.trim_start_matches('\u{feff}')).tokenize_with_location();
+    let sql = sql.trim_start_matches('\u{feff}');
+    let tokens = Tokenizer::new(&*dialect, sql).tokenize_with_location();
     let mut tokens = tokens.map_err(ParserError::from)?;
     limits::check_tokens(&tokens)?;
     let marks = tokens.iter_mut().filter(|t| matches!(&t.token, Token::Placeholder(p) if p == "?"));
@@ -99,7 +99,7 @@ pub fn parse(sql: &str, options: &ConfigOptions) -> Result<Statement> {
     if is_at_end(&mut parser.parser) {
         return Err(invalid("there is no statement to run"));
     }
-    let mut statement = statement(&mut parser)?;
+    let mut statement = statement(&mut parser, sql)?;
     if let Statement::DataFusion(syntax)
     | Statement::Catalog(syntax)
     | Statement::Explain(_, syntax)
@@ -116,7 +116,7 @@ pub fn parse(sql: &str, options: &ConfigOptions) -> Result<Statement> {
     }
 }
 
-fn statement(outer: &mut DFParser<'_>) -> Result<Statement> {
+fn statement(outer: &mut DFParser<'_>, sql: &str) -> Result<Statement> {
     let parser = &mut outer.parser;
     let first = parser.peek_token().token;
     Ok(if eat(parser, "SHOW WORKERS") {
@@ -132,7 +132,7 @@ fn statement(outer: &mut DFParser<'_>) -> Result<Statement> {
         let if_exists = eat(parser, "IF EXISTS");
         Statement::DropExchange { name: parser.parse_identifier()?.value, if_exists }
     } else if eat(parser, "CREATE EXCHANGE") {
-        let spec = exchange::parse(parser)?;
+        let spec = exchange::parse(parser, sql)?;
         let query = eat(parser, "AS").then(|| inner(outer)).transpose()?;
         spec.check(query.is_some())?;
         Statement::CreateExchange(spec, query)
@@ -141,7 +141,7 @@ fn statement(outer: &mut DFParser<'_>) -> Result<Statement> {
         if !eat(parser, "CREATE EXCHANGE") {
             return Ok(Statement::Explain(options, inner(outer)?));
         }
-        let spec = exchange::parse(parser)?;
+        let spec = exchange::parse(parser, sql)?;
         spec.check(true)?;
         expect(parser, "AS")?;
         Statement::ExplainExchange(options, spec, inner(outer)?)

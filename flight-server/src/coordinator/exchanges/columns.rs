@@ -1,14 +1,14 @@
 //! Whether an upload's columns fit its exchange, and how they are made to.
 //!
 //! Without a declared schema, all uploads must have the columns of the first, in any encoding. With one,
-//! columns are found by name and cast, and a value that the cast would lose is an error.
+//! columns are found by name and cast, which may round to the declared precision but loses nothing else.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{CastOptions, can_cast_types, cast_with_options};
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, Float64Type, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 use flightx_exchange::internal::{conform, plain_schema};
@@ -83,26 +83,78 @@ impl Fitting {
     }
 }
 
-/// Arrow would turn what does not fit into NULL, and cut the fraction off a number.
 fn cast_whole(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
-    let cast = cast_with_options(column, to, &strict)?;
+    check_nothing_is_cut(column, to)?;
+    cast_strictly(column, to)
+}
+
+/// Arrow would turn what does not fit into NULL.
+fn cast_strictly(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    cast_with_options(column, to, &CastOptions { safe: false, ..CastOptions::default() })
+}
+
+/// Refuses, at any depth, what even a strict cast would lose: a fraction, a time of day, a field's name,
+/// or a number that becomes infinite.
+fn check_nothing_is_cut(column: &ArrayRef, to: &DataType) -> Result<(), ArrowError> {
+    use DataType::*;
     let from = column.data_type();
-    if to.is_integer() && from.is_numeric() && !from.is_integer() {
-        let back = cast_with_options(&cast, from, &strict)?;
-        // Adding zero makes -0.0 equal to the 0.0 that comes back.
-        let zeros = arrow::compute::kernels::numeric::sub(&back, &back)?;
-        let plain = if from.is_floating() {
-            arrow::compute::kernels::numeric::add(column, &zeros)?
-        } else {
-            Arc::clone(column)
-        };
-        if let Some(row) = distinct(&plain, &back)?.values().set_indices().next() {
-            let value = array_value_to_string(column, row)?;
-            return Err(ArrowError::CastError(format!("{value} is not a whole number")));
+    let refuse = |why: String| Err(ArrowError::CastError(why));
+    let changed = match (from, to) {
+        _ if from == to => return Ok(()),
+        (Dictionary(_, values), _) => {
+            return check_nothing_is_cut(&cast_strictly(column, values)?, to);
         }
+        (RunEndEncoded(_, values), _) => {
+            return check_nothing_is_cut(&cast_strictly(column, values.data_type())?, to);
+        }
+        (
+            List(item)
+            | LargeList(item)
+            | ListView(item)
+            | LargeListView(item)
+            | FixedSizeList(item, _),
+            List(wanted) | FixedSizeList(wanted, _),
+        ) => {
+            let lists = cast_strictly(column, &LargeList(Arc::clone(item)))?;
+            return lists
+                .as_list::<i64>()
+                .iter()
+                .flatten()
+                .try_for_each(|items| check_nothing_is_cut(&items, wanted.data_type()));
+        }
+        (Struct(fields), Struct(wanted)) => {
+            for (field, values) in fields.iter().zip(column.as_struct().columns()) {
+                let Some((_, wanted)) = wanted.find(field.name()) else {
+                    return refuse(format!("it has no field '{}'", field.name()));
+                };
+                check_nothing_is_cut(values, wanted.data_type())?;
+            }
+            return Ok(());
+        }
+        _ if from.is_numeric() && to.is_temporal() => {
+            return refuse("a number has no unit of time".to_owned());
+        }
+        (Float64, Float32) => {
+            let overflows = |value: f64| value.is_finite() && (value as f32).is_infinite();
+            BooleanArray::from_unary(column.as_primitive::<Float64Type>(), overflows)
+        }
+        _ if from.is_floating() && to.is_integer() => {
+            let doubles = cast_strictly(column, &Float64)?;
+            BooleanArray::from_unary(doubles.as_primitive::<Float64Type>(), |it| it.fract() != 0.0)
+        }
+        _ if (from.is_decimal() && to.is_integer())
+            || matches!((from, to), (Timestamp(..), Date32)) =>
+        {
+            distinct(column, &cast_strictly(&cast_strictly(column, to)?, from)?)?
+        }
+        _ => return Ok(()),
+    };
+    match changed.iter().position(|is_changed| is_changed == Some(true)) {
+        Some(row) => {
+            refuse(format!("{} would not stay the same", array_value_to_string(column, row)?))
+        }
+        None => Ok(()),
     }
-    Ok(cast)
 }
 
 /// The first upload's schema, with room for later ones: they may have NULLs, or dictionaries that

@@ -5,13 +5,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::{Expr, TableType};
 use flightx_planner::plan::{Homes, Op, Plan, Step};
-use flightx_sql::Partitioning;
+use flightx_sql::{Partitioning, unique_names};
 
 use super::Exchanges;
 
@@ -19,11 +19,11 @@ pub(in crate::coordinator) struct ExchangeFunction(pub Arc<Exchanges>);
 
 #[derive(Debug)]
 pub(in crate::coordinator) struct ExchangeTable {
-    pub homes: Homes,
-    pub schema: SchemaRef,
-    pub consumes: bool,
+    homes: Homes,
+    schema: SchemaRef,
+    consumes: bool,
     /// Whether the query above it should run on the workers.
-    pub spreads: bool,
+    spreads: bool,
 }
 
 impl fmt::Debug for ExchangeFunction {
@@ -52,11 +52,26 @@ impl TableFunctionImpl for ExchangeFunction {
             );
         };
         let mut homes = named.homes.placement.planned(&named.spec.name, named.spec.partitions);
-        if named.spec.partitioning == Partitioning::Broadcast {
+        let is_broadcast = named.spec.partitioning == Partitioning::Broadcast;
+        if let Some(place) = named.homes.freshest_worker().filter(|_| is_broadcast) {
             homes.partitions = 1;
-            homes.workers.truncate(1);
+            homes.workers = vec![homes.workers.swap_remove(place)];
+        } else if let Some(loss) = named.homes.loss() {
+            return plan_err!("the exchange '{name}' cannot be read whole: {loss}");
         }
-        Ok(Arc::new(ExchangeTable { homes, schema, consumes: !named.spec.retain, spreads: true }))
+        let table = ExchangeTable::new(homes, &schema);
+        Ok(Arc::new(ExchangeTable { consumes: !named.spec.retain, spreads: true, ..table }))
+    }
+}
+
+impl ExchangeTable {
+    /// One that is used up, by a query that stays on the coordinator.
+    pub fn new(homes: Homes, schema: &Schema) -> Self {
+        let fields = schema.fields().iter().zip(unique_names(schema));
+        let fields = fields.map(|(field, name)| field.as_ref().clone().with_name(name));
+        let schema =
+            Schema::new_with_metadata(fields.collect::<Vec<_>>(), schema.metadata().clone());
+        Self { homes, schema: Arc::new(schema), consumes: true, spreads: false }
     }
 }
 
@@ -66,8 +81,9 @@ impl TableProvider for ExchangeTable {
         Arc::clone(&self.schema)
     }
 
+    /// A rewrite that needs the rows of a temporary table twice keeps them.
     fn table_type(&self) -> TableType {
-        TableType::Temporary
+        if self.consumes { TableType::Temporary } else { TableType::Base }
     }
 
     async fn scan(

@@ -214,10 +214,9 @@ impl Dispatcher {
 
 fn refused(member: &Member, refusal: Fault) -> Error {
     let message = format!("{} cannot run the query: {}", member.title(), refusal.message);
-    if refusal.kind == ErrorKind::Exhausted {
-        Error::exhausted(message)
-    } else {
-        Error::failed(message)
+    match refusal.kind {
+        ErrorKind::Exhausted | ErrorKind::Conflict => Error::new(refusal.kind, message),
+        _ => Error::failed(message),
     }
 }
 

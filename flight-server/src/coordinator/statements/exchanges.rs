@@ -13,7 +13,7 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use flightx_exchange::OutputBuffer;
 use flightx_planner::fragment::{Serving, Spread, Target};
 use flightx_planner::plan::{Routing, ServeFrom, Settings, nullable};
-use flightx_sql::{ExchangeRows, ExchangeSpec, INTERNAL_PREFIX, OrderKeys, Partitioning};
+use flightx_sql::{ExchangeRows, ExchangeSpec, OrderKeys, Partitioning};
 use flightx_tables::Access;
 use futures::FutureExt;
 
@@ -87,7 +87,7 @@ impl NewExchange {
         };
         let query = match spread {
             Spread::ByNumber => self.rows().numbered(query, rand::random()).await?,
-            _ => query,
+            _ => flightx_sql::key_places(self.spec.partitioning.keys(), &names).map(|_| query)?,
         };
         let mut logical = flightx_sql::optimize(&self.state, &query)?;
         let fields = names.fields().iter().zip(logical.schema().fields());
@@ -176,9 +176,7 @@ impl NewExchange {
         }
         let inlet = self.open_inlet();
         let buffer = inlet.fill(&schema).await?.ok_or_else(no_buffer)?;
-        let homes = inlet.placement.planned("uploads", 1);
-        let table =
-            ExchangeTable { homes, schema: Arc::clone(&schema), consumes: true, spreads: false };
+        let table = ExchangeTable::new(inlet.placement.planned(&self.spec.name, 1), &schema);
         let this = Arc::clone(&self);
         let planning = async move {
             let scan =
@@ -196,7 +194,7 @@ impl NewExchange {
         let placement = Placement::on_coordinator();
         let spec = HomeSpec {
             id: placement.id,
-            name: format!("{INTERNAL_PREFIX}uploads.{}", placement.id),
+            name: self.spec.name.clone(),
             partitions: 1,
             index: 0,
             homes: 1,

@@ -158,11 +158,19 @@ fn a_query_that_uses_up_an_exchange_runs_on_its_homes_and_only_once() {
     let mut rig = Rig::new(2);
     // It joins after the query has leased its workers.
     rig.worker(3, WorkerChange::Joined { cores: 2 });
-    let root = FragmentShape { tasks: 1, is_on_coordinator: true, sources: vec![1], ..Default::default() };
+    let root =
+        FragmentShape { tasks: 1, is_on_coordinator: true, sources: vec![1], ..Default::default() };
     let homes = vec![NodeId(3), NodeId(1)];
     let scan = FragmentShape { id: 1, tasks: 2, consumer: Some(0), homes, ..Default::default() };
-    let plan = PlanShape { phases: vec![vec![root, scan]], drivers: 1, is_send_checked: true, consumes: true };
-    let Some(Order::Prepare { tasks, .. }) = rig.tell(QueryEvent::Planned(Ok(plan))).pop() else { panic!() };
+    let plan = PlanShape {
+        phases: vec![vec![root, scan]],
+        drivers: 1,
+        is_send_checked: true,
+        consumes: true,
+    };
+    let Some(Order::Prepare { tasks, .. }) = rig.tell(QueryEvent::Planned(Ok(plan))).pop() else {
+        panic!()
+    };
     let placed = tasks.iter().map(|(node, orders)| (node.0, orders[0].spec.id.index));
     assert_eq!(placed.collect::<Vec<_>>(), [(0, 0), (1, 1), (3, 0)]);
     assert!(rig.lose(2).is_empty());
