@@ -2,6 +2,7 @@
 //!
 //! Pages are appended to segment files that all lanes of a buffer share, so thousands of lanes need
 //! neither thousands of files nor an open descriptor each. A segment is deleted with its last page.
+//! Many lanes mean small pages, so those are written and read many at a time, and without their schema.
 
 use std::collections::VecDeque;
 use std::fs::{File, OpenOptions};
@@ -12,13 +13,19 @@ use std::sync::{Arc, Weak};
 
 use arrow::array::RecordBatch;
 use arrow::buffer::{Buffer, MutableBuffer};
+use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::StreamDecoder;
-use arrow::ipc::writer::StreamWriter;
+use bytes::Bytes;
 use tempfile::TempPath;
 
-use crate::{Error, Result};
+use crate::wire::ipc::Encoder;
+use crate::wire::message::Message;
+use crate::{Compression, Error, Result};
 
 const SEGMENT_BYTES: u64 = 16 << 20;
+
+/// Pages are gathered until they make a write of this size.
+const WRITE_BYTES: usize = 256 << 10;
 
 /// A folder for the pages that buffers spill or retain, and a quota that they share.
 #[derive(Clone, Debug)]
@@ -58,31 +65,43 @@ impl Drop for Segment {
     }
 }
 
-/// One page on disk, as a complete IPC stream.
+/// One page on disk, as the IPC messages of its dictionaries and rows.
 #[derive(Clone, Debug)]
 pub(crate) struct Extent {
     segment: Arc<Segment>,
+    /// The message that would come before them in a stream.
+    schema: Arc<Buffer>,
     offset: u64,
     pub bytes: usize,
 }
 
 impl Extent {
-    /// Blocks on the disk.
-    pub fn read(&self) -> Result<RecordBatch> {
-        let path = &self.segment.path;
-        let unreadable = |cause: &dyn std::fmt::Display| {
-            Error::failed(format!("cannot read the spill file {}: {cause}", path.display()))
-        };
+    fn read(&self, decoder: &mut StreamDecoder) -> io::Result<RecordBatch> {
         let mut bytes = MutableBuffer::from_len_zeroed(self.bytes);
-        File::open(path)
-            .and_then(|mut file| {
-                file.seek(SeekFrom::Start(self.offset))?;
-                file.read_exact(&mut bytes)
-            })
-            .map_err(|error| unreadable(&error))?;
-        let page = StreamDecoder::new().decode(&mut Buffer::from(bytes));
-        page.map_err(|error| unreadable(&error))?.ok_or_else(|| unreadable(&"the page is missing"))
+        let mut file = File::open(&self.segment.path)?;
+        file.seek(SeekFrom::Start(self.offset))?;
+        file.read_exact(&mut bytes)?;
+        if decoder.schema().is_none() {
+            decode(decoder, Buffer::clone(&self.schema))?;
+        }
+        decode(decoder, bytes.into())?.ok_or_else(|| io::Error::other("the page is missing"))
     }
+}
+
+fn decode(decoder: &mut StreamDecoder, mut bytes: Buffer) -> io::Result<Option<RecordBatch>> {
+    decoder.decode(&mut bytes).map_err(io::Error::other)
+}
+
+/// Reads pages that have the same schema. Blocks on the disk.
+pub(crate) fn read_pages(extents: &[Extent]) -> Result<Vec<RecordBatch>> {
+    let mut decoder = StreamDecoder::new();
+    let read = |extent: &Extent| {
+        extent.read(&mut decoder).map_err(|cause| {
+            let path = extent.segment.path.display();
+            Error::failed(format!("cannot read the spill file {path}: {cause}"))
+        })
+    };
+    extents.iter().map(read).collect()
 }
 
 /// Pages that wait on disk for their turn. Dropping them frees the space.
@@ -99,14 +118,44 @@ impl StagedPages {
 
     /// Blocks on the disk.
     pub fn push(&mut self, page: &RecordBatch) -> io::Result<()> {
-        self.extents.push_back(self.appender.append(page)?);
+        let extent = self.appender.append(page)?;
+        self.appender.flush()?;
+        self.extents.push_back(extent);
         Ok(())
     }
 
     /// The oldest page. Blocks on the disk.
     pub fn pop(&mut self) -> Result<Option<RecordBatch>> {
-        self.extents.pop_front().map(|extent| extent.read()).transpose()
+        Ok(read_pages(self.extents.pop_front().as_slice())?.pop())
     }
+}
+
+/// How the pages of one schema become bytes.
+struct Format {
+    schema: SchemaRef,
+    schema_message: Arc<Buffer>,
+    encoder: Encoder,
+}
+
+impl Format {
+    fn new(schema: SchemaRef) -> Result<Self> {
+        let encoder = Encoder::new(Arc::clone(&schema), Compression::None)?;
+        let mut message = Vec::new();
+        put_in_stream(&encoder.schema(), &mut message);
+        Ok(Self { schema, schema_message: Arc::new(message.into()), encoder })
+    }
+}
+
+/// As an IPC stream has it: a marker, the header's length, the header and the body. The body is
+/// aligned, so that arrays can point into it.
+fn put_in_stream(message: &Message, stream: &mut Vec<u8>) {
+    let header = &message.head.data_header;
+    let padded_bytes = (8 + header.len()).next_multiple_of(64) - 8;
+    stream.extend([0xff; 4]);
+    stream.extend((padded_bytes as u32).to_le_bytes());
+    stream.extend_from_slice(header);
+    stream.resize(stream.len() + padded_bytes - header.len(), 0);
+    message.body.iter().for_each(|piece| stream.extend_from_slice(piece));
 }
 
 /// Appends one buffer's pages to the store.
@@ -114,33 +163,58 @@ pub(crate) struct Appender {
     quota: Arc<Quota>,
     /// Weak, so that a segment whose pages have all been read disappears at once.
     current: Weak<Segment>,
+    format: Option<Format>,
+    /// The end of the current segment, which is not in its file yet.
+    unwritten: Vec<u8>,
 }
 
 impl Appender {
     pub fn new(store: &SpillStore) -> Self {
-        Self { quota: Arc::clone(&store.0), current: Weak::new() }
+        let quota = Arc::clone(&store.0);
+        Self { quota, current: Weak::new(), format: None, unwritten: Vec::new() }
     }
 
-    /// Blocks on the disk.
+    /// The page can be read after the next [`flush`](Self::flush). Blocks on the disk.
     pub fn append(&mut self, page: &RecordBatch) -> io::Result<Extent> {
-        let encoded = StreamWriter::try_new(Vec::new(), page.schema_ref())
-            .and_then(|mut writer| writer.write(page).and_then(|()| writer.into_inner()))
-            .map_err(io::Error::other)?;
         let segment = self.segment()?;
-        let bytes = encoded.len() as u64;
+        let start = self.unwritten.len();
+        let schema = self.encode(page).map_err(io::Error::other)?;
+        let bytes = self.unwritten.len() - start;
         let Quota { limit_bytes, used_bytes, .. } = &*self.quota;
-        let within = |used: u64| used.checked_add(bytes).filter(|total| total <= limit_bytes);
+        let within = |used: u64| used.checked_add(bytes as u64).filter(|sum| sum <= limit_bytes);
         if used_bytes.fetch_update(Relaxed, Relaxed, within).is_err() {
+            self.unwritten.truncate(start);
             let message = format!("the spill limit of {limit_bytes} bytes is reached");
             return Err(io::Error::other(message));
         }
-        let offset = segment.bytes.fetch_add(bytes, Relaxed);
+        let offset = segment.bytes.fetch_add(bytes as u64, Relaxed);
+        if self.unwritten.len() >= WRITE_BYTES {
+            self.flush()?;
+        }
+        Ok(Extent { segment, schema, offset, bytes })
+    }
+
+    /// Adds the page to `unwritten`, and returns its schema's message.
+    fn encode(&mut self, page: &RecordBatch) -> Result<Arc<Buffer>> {
+        let known = self.format.take().filter(|format| &format.schema == page.schema_ref());
+        let format = self.format.insert(known.map_or_else(|| Format::new(page.schema()), Ok)?);
+        for message in format.encoder.page(page, Bytes::new())? {
+            put_in_stream(&message, &mut self.unwritten);
+        }
+        Ok(Arc::clone(&format.schema_message))
+    }
+
+    /// Blocks on the disk.
+    pub fn flush(&mut self) -> io::Result<()> {
+        let unwritten = std::mem::take(&mut self.unwritten);
+        let Some(segment) = self.current.upgrade().filter(|_| !unwritten.is_empty()) else {
+            return Ok(());
+        };
         OpenOptions::new()
             .append(true)
             .open(&segment.path)
-            .and_then(|mut file| file.write_all(&encoded))
-            .map_err(|error| io::Error::other(format!("{}: {error}", segment.path.display())))?;
-        Ok(Extent { segment, offset, bytes: encoded.len() })
+            .and_then(|mut file| file.write_all(&unwritten))
+            .map_err(|error| io::Error::other(format!("{}: {error}", segment.path.display())))
     }
 
     fn segment(&mut self) -> io::Result<Arc<Segment>> {
@@ -149,6 +223,7 @@ impl Appender {
         if let Some(open) = self.current.upgrade().filter(|s| s.bytes.load(Relaxed) < full_bytes) {
             return Ok(open);
         }
+        self.flush()?;
         let file = tempfile::Builder::new()
             .prefix("pages-")
             .suffix(".spill")

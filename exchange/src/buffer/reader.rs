@@ -1,8 +1,10 @@
 //! A consumer's handle: it waits for a lane's next page, wherever that page is.
 //!
 //! It asks `state::reading` for a page, and sleeps until it is woken if there is none. A reader that
-//! starves has the writers' half-built pages finished, so that first rows come at once.
+//! starves has the writers' half-built pages finished, so that first rows come at once. A plain client
+//! gets small pages from the disk joined into larger ones, since it pays for every message.
 
+use std::collections::VecDeque;
 use std::future::Future;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -17,6 +19,8 @@ use tokio::time::{Sleep, sleep};
 use super::Shared;
 use super::lane::{Mode, Stored};
 use super::state::{Fetch, ReadPosition};
+use crate::disk::{Extent, read_pages};
+use crate::kernel::Partitioner;
 use crate::{Error, Result};
 
 /// How long a starved reader waits before it takes half-built pages. The wait grows with each page,
@@ -55,7 +59,8 @@ pub struct Reader {
     position: ReadPosition,
     linger: Linger,
     lingering: Option<Pin<Box<Sleep>>>,
-    loading: Option<JoinHandle<Result<Delivery>>>,
+    loading: Option<JoinHandle<Result<VecDeque<Delivery>>>>,
+    loaded: VecDeque<Delivery>,
     is_sender: bool,
     done: bool,
 }
@@ -71,6 +76,7 @@ impl Reader {
             linger,
             lingering: None,
             loading: None,
+            loaded: VecDeque::new(),
             is_sender,
             done: false,
         })
@@ -85,13 +91,29 @@ impl Reader {
         self.shared.sweep(Some(self.position.lane))
     }
 
+    fn take_rows_to_skip(&mut self) -> usize {
+        std::mem::take(&mut self.position.rows_to_skip) as usize
+    }
+
+    /// Only for a plain client do pages' numbers and bounds not matter.
+    fn run_from(&mut self, first: Extent, cx: &Context<'_>) -> Result<Vec<Extent>> {
+        let position = &mut self.position;
+        if !matches!(position.mode, Mode::Plain { .. }) {
+            return Ok(vec![first]);
+        }
+        self.shared.with(|state, effects| state.fetch_run(first, position, cx.waker(), effects))
+    }
+
     pub(crate) fn poll_delivery(&mut self, cx: &mut Context<'_>) -> Poll<Result<Delivery>> {
         loop {
             if let Some(loading) = &mut self.loading {
                 let loaded = ready!(Pin::new(loading).poll(cx));
                 self.loading = None;
                 let lost = |cause| Error::failed(format!("a spilled page was not read: {cause}"));
-                return Poll::Ready(loaded.map_err(lost)?);
+                self.loaded = loaded.map_err(lost)??;
+            }
+            if let Some(delivery) = self.loaded.pop_front() {
+                return Poll::Ready(Ok(delivery));
             }
             match self.fetch(cx)? {
                 Fetch::Page { number, stored: Stored::Memory(page), prompt } => {
@@ -100,12 +122,16 @@ impl Reader {
                     if self.is_sender {
                         self.shared.senders.took_page();
                     }
-                    let batch = page.batch.clone();
+                    let batch = without_first(&page.batch, self.take_rows_to_skip());
                     return Poll::Ready(Ok(Delivery::Page { number, batch, prompt }));
                 }
                 Fetch::Page { number, stored: Stored::Disk(extent), prompt } => {
                     self.linger.grow();
-                    let load = move || Ok(Delivery::Page { number, batch: extent.read()?, prompt });
+                    let skipped = self.take_rows_to_skip();
+                    let run = self.run_from(extent, cx)?;
+                    let shared = Arc::clone(&self.shared);
+                    let deliver = move |batch| Delivery::Page { number, batch, prompt };
+                    let load = move || Ok(load(&shared, &run, skipped)?.map(deliver).collect());
                     self.loading = Some(tokio::task::spawn_blocking(load));
                 }
                 Fetch::End { pages, rows } => {
@@ -124,6 +150,33 @@ impl Reader {
     }
 }
 
+fn without_first(page: &RecordBatch, rows: usize) -> RecordBatch {
+    if rows == 0 { page.clone() } else { page.slice(rows, page.num_rows() - rows) }
+}
+
+/// The rows of `run` after the first `skipped`, in few pages. Blocks on the disk.
+fn load(
+    shared: &Shared,
+    run: &[Extent],
+    skipped: usize,
+) -> Result<impl Iterator<Item = RecordBatch> + use<>> {
+    let mut pages = read_pages(run)?;
+    pages[0] = without_first(&pages[0], skipped);
+    if pages.len() == 1 {
+        return Ok(pages.into_iter());
+    }
+    let schema = Arc::clone(&shared.schema);
+    let mut joiner =
+        Partitioner::by_number(schema, 1, shared.largest_page_bytes, shared.page_rows)?;
+    let mut full = Vec::new();
+    for page in pages {
+        joiner.load(page)?;
+        while !joiner.fill(shared.largest_page_bytes, &mut full)? {}
+    }
+    let joined: Vec<_> = full.into_iter().map(|(_, page)| page).chain(joiner.take(0)?).collect();
+    Ok(joined.into_iter())
+}
+
 impl Stream for Reader {
     type Item = Result<RecordBatch>;
 
@@ -132,16 +185,7 @@ impl Stream for Reader {
             return Poll::Ready(None);
         }
         let item = match ready!(self.poll_delivery(cx)) {
-            Ok(Delivery::Page { batch, .. }) => {
-                return Poll::Ready(Some(Ok(
-                    match std::mem::take(&mut self.position.rows_to_skip) {
-                        0 => batch,
-                        skipped => {
-                            batch.slice(skipped as usize, batch.num_rows() - skipped as usize)
-                        }
-                    },
-                )));
-            }
+            Ok(Delivery::Page { batch, .. }) => return Poll::Ready(Some(Ok(batch))),
             Ok(Delivery::End { .. }) => None,
             Err(error) => Some(Err(error)),
         };

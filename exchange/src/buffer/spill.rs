@@ -49,7 +49,7 @@ async fn run(weak: &Weak<Shared>, mut appender: Appender, policy: Policy) -> Res
             continue;
         }
         let writing = tokio::task::spawn_blocking(move || {
-            jobs.into_iter().try_for_each(|job| write(&shared, &mut appender, job, policy))?;
+            write(&shared, &mut appender, &jobs, policy)?;
             Ok::<_, Error>(appender)
         });
         appender = writing.await.map_err(|e| Error::failed(format!("spilling stopped: {e}")))??;
@@ -57,22 +57,34 @@ async fn run(weak: &Weak<Shared>, mut appender: Appender, policy: Policy) -> Res
     Ok(())
 }
 
-fn write(shared: &Shared, appender: &mut Appender, job: SpillJob, policy: Policy) -> Result<()> {
-    let extent = match job.page.extent.get() {
-        Some(extent) => extent.clone(),
-        None => {
-            let extent = appender.append(&job.page.batch).map_err(|cause| {
-                let why = match policy {
-                    Policy::Stalled(_) => "is not being read",
-                    Policy::Everything => "is retained",
-                };
-                let lane = job.lane;
-                let message = format!("partition {lane} {why}, and cannot go to disk: {cause}");
-                Error::new(ErrorKind::Exhausted, message)
-            })?;
-            job.page.extent.get_or_init(|| extent).clone()
-        }
+fn write(
+    shared: &Shared,
+    appender: &mut Appender,
+    jobs: &[SpillJob],
+    policy: Policy,
+) -> Result<()> {
+    let refused = |lane: usize, cause: std::io::Error| {
+        let why = match policy {
+            Policy::Stalled(_) => "is not being read",
+            Policy::Everything => "is retained",
+        };
+        let message = format!("partition {lane} {why}, and cannot go to disk: {cause}");
+        Error::new(ErrorKind::Exhausted, message)
     };
-    shared.with(|state, effects| state.spilled(&job, extent, effects));
+    let mut extents = Vec::with_capacity(jobs.len());
+    for job in jobs {
+        let extent = match job.page.extent.get() {
+            Some(extent) => extent,
+            None => {
+                let extent = appender.append(&job.page.batch).map_err(|e| refused(job.lane, e))?;
+                job.page.extent.get_or_init(|| extent)
+            }
+        };
+        extents.push(extent.clone());
+    }
+    appender.flush().map_err(|cause| refused(jobs[0].lane, cause))?;
+    shared.with(|state, effects| {
+        jobs.iter().zip(extents).for_each(|(job, extent)| state.spilled(job, extent, effects));
+    });
     Ok(())
 }

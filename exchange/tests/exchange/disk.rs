@@ -48,6 +48,22 @@ async fn nothing_spills_unless_a_reader_is_kept_waiting() {
 }
 
 #[tokio::test]
+async fn a_plain_client_gets_the_small_pages_of_many_lanes_joined() {
+    let (_dir, store) = store(u64::MAX);
+    let buffer = small(hash(64)).retain(store).build().unwrap();
+    soon(produce(&buffer, 0..200_000)).await.unwrap().unwrap();
+    until(|| buffer.stats().buffered_bytes == 0).await;
+    let rows = read(&buffer, 5).await;
+    let joined = read_plain(serve(&buffer), "x/5").await.unwrap();
+    assert_eq!(values(&joined), rows);
+    assert!(joined.len() as u64 * 4 < buffer.stats().lanes[5].pages_in, "{}", joined.len());
+    for from in [1, 700, rows.len() - 1] {
+        let rest = read_plain(serve(&buffer), &format!("x/5?from={from}")).await.unwrap();
+        assert_eq!(values(&rest), rows[from..]);
+    }
+}
+
+#[tokio::test]
 async fn a_broadcast_page_spills_once() {
     let (_dir, store) = store(u64::MAX);
     let buffer =

@@ -61,6 +61,7 @@ pub(super) struct State {
     wanted_lanes: usize,
     /// Round-robin pages that no reader has asked for yet.
     unclaimed: VecDeque<Entry>,
+    readers: usize,
     writers: usize,
     started_writers: usize,
     finished_writers: usize,
@@ -93,6 +94,7 @@ impl State {
             lanes: (0..distribution.lanes()).map(|_| Lane::new(retain, now)).collect(),
             wanted_lanes: distribution.lanes(),
             unclaimed: VecDeque::new(),
+            readers: 0,
             writers,
             started_writers: 0,
             finished_writers: 0,

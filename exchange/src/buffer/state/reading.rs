@@ -7,7 +7,11 @@ use std::task::Waker;
 
 use super::{Effects, Phase, Routing, State};
 use crate::buffer::lane::{Lane, Mode, Status, Stored, register};
+use crate::disk::Extent;
 use crate::{Error, ErrorKind, Result};
+
+/// Small pages on disk are read together, up to this much at a time.
+const RUN_BYTES: usize = 256 << 10;
 
 /// One reader's place in a lane.
 #[derive(Debug)]
@@ -123,6 +127,7 @@ impl State {
             effects.wakers.append(&mut lane.wakers);
         }
         lane.counts.readers += 1;
+        self.readers += 1;
         lane.active_at = effects.now;
         Ok(ReadPosition {
             lane: index,
@@ -209,6 +214,29 @@ impl State {
         Ok(Fetch::Page { number, stored, prompt })
     }
 
+    /// `first`, which was just fetched, and the small pages that follow it on disk. The more readers
+    /// there are the fewer each gets, since what they have read is outside the budget.
+    pub fn fetch_run(
+        &mut self,
+        first: Extent,
+        position: &mut ReadPosition,
+        waker: &Waker,
+        effects: &mut Effects,
+    ) -> Result<Vec<Extent>> {
+        let share = RUN_BYTES.min(self.budget.limit_bytes / 2 / self.readers);
+        let mut room = share.saturating_sub(first.bytes);
+        let mut run = vec![first];
+        while let Some(entry) = self.lanes[position.lane].get(position.next_page)
+            && matches!(&entry.stored, Stored::Disk(extent) if extent.bytes <= room)
+            && let Fetch::Page { stored: Stored::Disk(extent), .. } =
+                self.fetch(position, waker, effects)?
+        {
+            room -= extent.bytes;
+            run.push(extent);
+        }
+        Ok(run)
+    }
+
     fn starve(&mut self, position: &ReadPosition, waker: &Waker, effects: &Effects) -> Fetch {
         let lane = &mut self.lanes[position.lane];
         register(&mut lane.wakers, waker);
@@ -275,6 +303,7 @@ impl State {
     pub fn leave(&mut self, position: &ReadPosition, effects: &mut Effects) -> bool {
         let lane = &mut self.lanes[position.lane];
         lane.counts.readers -= 1;
+        self.readers -= 1;
         lane.active_at = effects.now;
         if lane.counts.readers == 0 {
             lane.starved_since = None;
