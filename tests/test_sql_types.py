@@ -376,13 +376,17 @@ def test_the_year_9999_is_truncated_and_taken_apart(lake):
     lake.expect("SELECT extract(day FROM CAST(day AS TIMESTAMP)) FROM t", 31, 29)
 
 
-def test_decimals_become_doubles_beside_floats(lake):
+def test_floats_beside_decimals_are_decimals_or_an_error(lake):
     lake.expect("VALUES (0.10000000000000001), (1e300), (NULL)", 0.1, 1e300, None)
     lake.table("t", id=[1, 2, 3], price=decimals(10, 2, "1.50", None, None), v=[1.0, NAN, 1e300])
     for value in ["coalesce(price, v)", "CASE WHEN id = 1 THEN price ELSE v END"]:
-        lake.expect(f"SELECT nanvl({value}, 0) FROM t", 1.5, 0, 1e300)
-        assert columns(lake, f"SELECT {value} AS x FROM t") == [("x", "double")]
-    both = "SELECT price FROM t UNION ALL SELECT v FROM t"
+        first = f"SELECT {value} AS x FROM t WHERE id = 1"
+        lake.expect(first, Decimal("1.5"))
+        assert columns(lake, first) == [("x", "decimal128(30, 15)")]
+        for row in [2, 3]:
+            assert "Decimal128" in lake.error(f"SELECT {value} FROM t WHERE id = {row}")
+    assert "Decimal128" in lake.error("SELECT price FROM t UNION ALL SELECT v FROM t")
+    both = "SELECT price::DOUBLE AS price FROM t UNION ALL SELECT v FROM t"
     lake.expect(f"SELECT nanvl(price, 0) FROM ({both})", 1.5, None, None, 1, 0, 1e300)
     for sql in ["SELECT coalesce(price, 1.5) FROM t", "SELECT price FROM t UNION SELECT 1.5"]:
         assert columns(lake, sql)[0][1].startswith("decimal")

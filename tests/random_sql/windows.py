@@ -8,6 +8,8 @@ from .aggregates import aggregate
 from .literals import fixed_interval
 from .scope import Kind
 
+RANKS = ("rank(", "dense_rank(", "row_number(", "ntile(")
+
 
 def window(expressions, scope, unique, kind):
     """`unique` holds columns that together tell all rows apart, or is None."""
@@ -24,7 +26,9 @@ def window(expressions, scope, unique, kind):
         call = aggregate(expressions, scope, kind, may_be_distinct=False)
         rest = dice.pick("", order, f"{order} {frame_of_peers(dice, key)}")
     partition = f"PARTITION BY {dice.choice(scope.columns)} " if dice.chance(0.6) else ""
-    return f"{call} OVER ({(partition + rest).strip()})"
+    whole = f"{call} OVER ({(partition + rest).strip()})"
+    # These are unsigned in flightx, which docs/sql.md lists as a difference.
+    return f"CAST({whole} AS BIGINT)" if call.startswith(RANKS) else whole
 
 
 def by_position(expressions, scope, kind, order):

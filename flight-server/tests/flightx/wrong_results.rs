@@ -47,7 +47,7 @@ fn a_scalar_subquery_runs_once_over_all_of_its_rows() {
 }
 
 #[test]
-fn recursive_and_materialised_ctes_stay_whole() {
+fn a_recursive_cte_stays_whole_and_a_materialised_one_is_computed_once() {
     let cluster = Cluster::over_samples();
     let steps = "WITH RECURSIVE r(n) AS
         (SELECT 15 UNION ALL SELECT n + 1 FROM r JOIN kinds ON g = n WHERE n < 25)";
@@ -62,7 +62,8 @@ fn recursive_and_materialised_ctes_stay_whole() {
         let expected = cluster.lake.answer(&format!("WITH c AS {totals} {query}")).unwrap();
         let report =
             cluster.expect(&format!("WITH c AS MATERIALIZED {totals} {query}"), &expected, 0);
-        report.runs("MaterializedCte[", 1);
+        report.runs("KeepRows[", WORKERS).runs("TableScan[events", WORKERS);
+        assert_eq!(report.find("TableScan[events").len(), 1, "{report}");
     }
 }
 

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
 };
 
 use super::timestamps::{self, Meeting};
-use super::{decimals, extremes, floats, intervals, mixed};
+use super::{decimals, extremes, floats, intervals};
 use crate::partitions;
 
 /// The functions and aggregates whose result depends on the order or equality of their arguments.
@@ -170,7 +170,7 @@ impl Comparisons<'_> {
     fn choice(&self, values: &mut [&mut Expr]) -> bool {
         let Some(types) = self.types(values) else { return false };
         if !values.iter().any(|value| timestamps::is_far_literal(value)) {
-            return mixed::choice(values, &types);
+            return false;
         }
         let Self { schema, session_zone } = *self;
         Meeting { values, types: &types, schema, session_zone }.coarsen()

@@ -126,10 +126,7 @@ fn align_node(node: &mut LogicalPlan, comparisons: &Comparisons<'_>) -> Result<b
                 is_changed |= comparisons.align_keys(left, &join.left, right, &join.right);
             }
         }
-        LogicalPlan::Union(union) => {
-            is_changed = mixed::union(union)?;
-            is_changed |= settle_types(union)?;
-        }
+        LogicalPlan::Union(union) => is_changed = settle_types(union)?,
         LogicalPlan::Values(values) => is_changed = mixed::values(values)?,
         _ => {}
     }

@@ -2,7 +2,7 @@
 //!
 //! An uncorrelated scalar one runs as a phase of its own. And where the correlation is only in the
 //! subquery's WHERE, the join with the domain can be left out: that condition becomes the condition of a
-//! semi join, or, if it is made of equalities, the keys of an aggregate. DataFusion does just that.
+//! semi or mark join, or, if it is made of equalities, the keys of an aggregate. DataFusion does just that.
 
 use std::collections::HashSet;
 
@@ -23,22 +23,28 @@ pub(super) fn needs_lookups_as_condition(condition: &Expr, outer: &LogicalPlan) 
                 if test.negated { references(rows).is_empty() } else { is_semi_join(rows, outer) };
             Ok(!is_usual || test.expr.exists(|part| Ok(subquery_of(part).is_some()))?)
         }
-        other => needs_lookups(other, Some(outer)),
+        other => other.exists(|part| {
+            Ok(match part {
+                Expr::Exists(exists) => !is_mark_join(&exists.subquery.subquery, outer),
+                part => needs_lookup(part, Some(outer)),
+            })
+        }),
     }
 }
 
 /// `outer` is given where DataFusion can join a subquery to it: under a select list or a WHERE.
 pub(super) fn needs_lookups(expr: &Expr, outer: Option<&LogicalPlan>) -> Result<bool> {
-    expr.exists(|part| {
-        Ok(match part {
-            Expr::ScalarSubquery(scalar) => {
-                let rows = &scalar.subquery;
-                !references(rows).is_empty()
-                    && !outer.is_some_and(|outer| is_grouped_join(rows, outer))
-            }
-            other => subquery_of(other).is_some(),
-        })
-    })
+    expr.exists(|part| Ok(needs_lookup(part, outer)))
+}
+
+fn needs_lookup(part: &Expr, outer: Option<&LogicalPlan>) -> bool {
+    match part {
+        Expr::ScalarSubquery(scalar) => {
+            let rows = &scalar.subquery;
+            !references(rows).is_empty() && !outer.is_some_and(|outer| is_grouped_join(rows, outer))
+        }
+        other => subquery_of(other).is_some(),
+    }
 }
 
 /// The correlated conditions of `rows`, if they are all that refers outward, and only to `outer`.
@@ -69,6 +75,11 @@ fn is_semi_join(rows: &LogicalPlan, outer: &LogicalPlan) -> bool {
     references(rows).is_empty()
         || (projection.expr.iter().all(is_own)
             && correlation(rows, &projection.input, outer).is_some())
+}
+
+/// For an EXISTS under OR or CASE. Unlike IN it is never NULL, so a mark is all that it needs.
+fn is_mark_join(rows: &LogicalPlan, outer: &LogicalPlan) -> bool {
+    !references(rows).is_empty() && is_semi_join(rows, outer)
 }
 
 fn is_grouped_join(rows: &LogicalPlan, outer: &LogicalPlan) -> bool {
