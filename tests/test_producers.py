@@ -203,6 +203,8 @@ def test_a_query_reads_every_uploaded_row_once(server, clause):
             upload(server, share(number), "x")
         assert answer.result() == [{"n": 2 * SHARE, "total": sum(range(2 * SHARE)), "keys": KEYS}]
     assert sum(row["rows_out"] for row in show(server, "x")) == 2 * SHARE
+    if clause == "BROADCAST TO 2":
+        assert server.sql(sql) == answer.result(), "the other partition is still there"
     if clause != "SHARED":
         with refused("FAILED_PRECONDITION", "retain = true"):
             server.sql("SELECT count(*) FROM exchange('x')")

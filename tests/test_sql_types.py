@@ -374,6 +374,17 @@ def test_the_year_9999_is_truncated_and_taken_apart(lake):
     lake.expect(f"SELECT CAST({month} AS DATE) FROM t", date(9999, 12, 1), date(2024, 2, 1))
     lake.expect(f"SELECT extract(year FROM {month}) FROM t", 9999, 2024)
     lake.expect("SELECT extract(day FROM CAST(day AS TIMESTAMP)) FROM t", 31, 29)
+    assert "TIMESTAMP(6)" in lake.error("SELECT CAST(day AS TIMESTAMP) FROM t")
+
+
+@pytest.mark.parametrize("unit", ["year", "quarter", "month", "week", "day", "hour"])
+def test_far_timestamps_are_truncated(lake, unit):
+    years = [2, 1370, 1677, 1770, 1969, 2024, 2170, 2262, 2400, 9999]
+    moments = [datetime(year, month, 1, 5, 30) for year in years for month in [1, 3, 12]]
+    lake.table("t", till=[*moments, FAR, None])
+    lake.agrees(f"SELECT date_trunc('{unit}', till) FROM t")
+    lake.agrees(f"SELECT date_trunc('{unit}', TIMESTAMP '9999-12-31 23:59:59')")
+    lake.agrees(f"SELECT till FROM t WHERE date_trunc('{unit}', till) >= TIMESTAMP '9999-01-01'")
 
 
 def test_floats_beside_decimals_are_decimals_or_an_error(lake):

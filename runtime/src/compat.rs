@@ -1,5 +1,5 @@
 //! All that the runtime takes from DataFusion's wording: a metric's name, a memory consumer's name,
-//! and the texts of two errors.
+//! and the texts of three errors.
 //!
 //! The compiler cannot tell when an upgrade changes one of these. `tests/compat.rs` can.
 
@@ -19,6 +19,11 @@ pub(crate) fn is_sort(consumer: &MemoryConsumer) -> bool {
 
 pub(crate) fn is_spill_limit(error: &DataFusionError) -> bool {
     error.to_string().contains("datafusion.runtime.max_temp_directory_size")
+}
+
+/// Whether a date or a timestamp is too far away to be counted in nanoseconds.
+pub(crate) fn is_beyond_nanoseconds(error: &DataFusionError) -> bool {
+    error.to_string().contains("to Timestamp(ns") && error.to_string().contains("i64 range")
 }
 
 /// A decoder's error, without the prefix that Arrow and DataFusion each add.

@@ -25,6 +25,11 @@ pub fn to_exchange_error(error: &DataFusionError) -> Error {
         let message = "a sort or an aggregation needs more disk than --spill-limit allows";
         return Error::new(ErrorKind::Exhausted, message);
     }
+    if compat::is_beyond_nanoseconds(root) {
+        let advice = "a date is out of range for TIMESTAMP, which spans the years 1677 to 2262; \
+                      cast it, and what it meets, to TIMESTAMP(6)";
+        return Error::new(ErrorKind::Failed, format!("{advice}: {}", error.strip_backtrace()));
+    }
     let exhausted = matches!(root, DataFusionError::ResourcesExhausted(_));
     let kind = if exhausted { ErrorKind::Exhausted } else { ErrorKind::Failed };
     Error::new(kind, error.strip_backtrace())

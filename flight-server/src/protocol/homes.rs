@@ -8,7 +8,7 @@ use std::time::Duration;
 use flightx_planner::plan::Routing;
 use serde::{Deserialize, Serialize};
 
-use super::messages::Fault;
+use super::fault::Fault;
 
 /// The tickets of results begin with this. One that the workers serve goes on with `/` and its endpoint.
 pub(crate) const RESULT_PREFIX: &str = "@result:";

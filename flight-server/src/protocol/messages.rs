@@ -8,13 +8,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use flightx_exchange::ErrorKind;
 use flightx_planner::plan::TaskStats;
 use serde::{Deserialize, Serialize};
 
+use super::fault::Fault;
 use super::homes::{EndpointNews, HomeOrder, HomePulse, HomeReport};
 use super::ids::{NodeId, PhaseId, QueryId, TaskId};
-use crate::Error;
 
 /// Raised with every change to these messages, to the encoding of plans, or to the hash.
 const PROTOCOL: u32 = 3;
@@ -197,25 +196,6 @@ pub(crate) struct EncodedTask {
     /// The first splits of each of its scans.
     #[prost(bytes = "bytes", repeated, tag = "2")]
     pub split_batches: Vec<Bytes>,
-}
-
-/// An error on its way to another node.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Fault {
-    pub kind: ErrorKind,
-    pub message: String,
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self { kind: error.kind(), message: error.to_string() }
-    }
-}
-
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        Self::new(fault.kind, fault.message)
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -6,12 +6,14 @@
 
 mod calls;
 mod clients;
+mod fault;
 mod homes;
 mod ids;
 mod link;
 mod messages;
 
 pub(crate) use self::clients::{COOKIE, Notes, SAME_CONNECTION};
+pub(crate) use self::fault::Fault;
 pub(crate) use self::homes::{
     EndpointNews, HomeOrder, HomePulse, HomeReport, HomeSpec, PartitionReport, PartitionState,
     RESULT_PREFIX,
@@ -19,6 +21,6 @@ pub(crate) use self::homes::{
 pub(crate) use self::ids::{NodeId, PhaseId, QueryId, TaskId};
 pub(crate) use self::link::{Ending, HEARTBEAT, Link, NO_BODY, Wire, decode, encode};
 pub(crate) use self::messages::{
-    Address, EncodedTask, Fault, FromWorker, Hello, NodeStatus, PhaseSpec, PrepareBody, RowTotals,
+    Address, EncodedTask, FromWorker, Hello, NodeStatus, PhaseSpec, PrepareBody, RowTotals,
     TaskInput, TaskSpec, TaskUpdate, ToWorker, Welcome, build,
 };

@@ -29,6 +29,7 @@ mod rules;
 mod sum;
 mod timestamps;
 mod totals;
+mod truncation;
 mod zones;
 
 use std::sync::Arc;
@@ -50,7 +51,7 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     scalars.extend(intervals::KERNELS.iter().map(|kernel| kernel.function()));
     scalars.extend(floats::KERNELS.iter().map(|kernel| kernel.function()));
     scalars.push(timestamps::CLAMP.function());
-    scalars.push(zones::now());
+    scalars.extend([zones::now(), truncation::date_trunc()]);
 
     let aggregates = builder.aggregate_functions().get_or_insert_default();
     aggregates.extend([sum::sum(), sum::duration_avg()]);

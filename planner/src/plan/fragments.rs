@@ -13,8 +13,9 @@ use flightx_exchange::internal::Routing;
 use flightx_tables::Split;
 use serde::Serialize;
 
+use super::place::Place;
 use super::settings::Settings;
-use super::step::{Place, Step, page_schema};
+use super::step::{Step, page_schema};
 
 /// What EXPLAIN prints, and what runs. It can run once.
 #[derive(Debug)]

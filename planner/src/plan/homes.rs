@@ -7,7 +7,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::step::Place;
+use super::place::Place;
 
 /// A list of partitions longer than this is shown by its start and its end.
 const SHOWN_PARTITIONS: usize = 4;

@@ -7,6 +7,7 @@
 mod fragments;
 mod homes;
 mod operators;
+mod place;
 mod scan;
 mod settings;
 mod stats;
@@ -22,15 +23,14 @@ pub use self::fragments::{DistributedPlan, Fragment, FragmentType, Phase, ScanSp
 pub use self::homes::Homes;
 pub(crate) use self::operators::follows_probe;
 pub use self::operators::is_understood;
+pub use self::place::Place;
 pub use self::scan::{LARGEST_SPLIT_BYTES, Scan};
 pub(crate) use self::settings::JoinDistribution;
 pub use self::settings::{ResultEndpoints, ServeFrom, Settings};
 pub use self::stats::{
     Activity, BufferSummary, FilterStats, LaneSummary, OperatorStats, TaskStats, Times,
 };
-pub use self::step::{
-    FilterSpec, Op, Place, Runner, Step, nullable, ordering, page_schema, partitions,
-};
+pub use self::step::{FilterSpec, Op, Runner, Step, nullable, ordering, page_schema, partitions};
 
 /// An operator, with all that is below it.
 pub type Plan = Arc<dyn ExecutionPlan>;

@@ -23,20 +23,10 @@ use flightx_tables::copy::{WriteSpec, WrittenFile};
 use serde::{Deserialize, Serialize};
 
 use super::homes::Homes;
+use super::place::Place;
 use super::scan::Scan;
 use super::stats::OperatorStats;
 use super::{Expr, Plan};
-
-/// Where a piece of the plan may run. When pieces share a fragment, the greatest wins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Place {
-    /// It is correct in any number of tasks, and this many would suit it.
-    Spread(usize),
-    /// It is correct only in one task.
-    One,
-    /// It is in the coordinator's memory, or cannot be sent.
-    Coordinator,
-}
 
 /// One runtime filter, as both its builder and the scans that use it know it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -14,6 +14,13 @@ use super::write_keys;
 use crate::{Pool, compat};
 
 #[tokio::test]
+async fn a_date_beyond_nanoseconds_is_recognised() {
+    let sql = "SELECT day::TIMESTAMP FROM (VALUES (DATE '9999-12-31'), (NULL)) t (day)";
+    let error = SessionContext::new().sql(sql).await.unwrap().collect().await.unwrap_err();
+    assert!(compat::is_beyond_nanoseconds(error.find_root()), "{error}");
+}
+
+#[tokio::test]
 async fn a_scan_has_its_metric() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("t.parquet");

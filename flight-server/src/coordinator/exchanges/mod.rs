@@ -2,9 +2,10 @@
 //!
 //! This file keeps them by name, and drops those that nobody uses. `statements` creates them, and
 //! `front` serves Flight's calls on them. `named` is one exchange, `uploads` decides which uploads count,
-//! `columns` whether their columns fit, and `table` lets SQL read one.
+//! `intake` keeps their state, `columns` says whether their columns fit, and `table` lets SQL read one.
 
 mod columns;
+mod intake;
 mod named;
 mod table;
 mod uploads;
@@ -17,11 +18,11 @@ use flightx_sql::ExchangeSpec;
 use futures::future::join_all;
 use parking_lot::Mutex;
 
+pub(super) use self::intake::Uploads;
 pub(crate) use self::named::Named;
 use self::named::unknown;
 pub(super) use self::named::{home_routing, is_routed_by_buffer};
 pub(super) use self::table::{ExchangeFunction, ExchangeTable};
-pub(super) use self::uploads::Uploads;
 pub(crate) use self::uploads::{Committed, Producer};
 use super::cluster::Member;
 use super::homes::Placement;
@@ -50,7 +51,7 @@ impl Exchanges {
         &self,
         spec: ExchangeSpec,
         placement: Placement,
-        uploads: Option<Uploads>,
+        uploads: Option<Uploads<Named>>,
         start: impl FnOnce(Arc<Named>) -> T,
     ) -> Result<Arc<Named>>
     where

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::uploads::Uploads;
+use super::intake::Uploads;
 use crate::coordinator::history::Query;
 use crate::coordinator::homes::{HomeSet, Placement};
 use crate::node::Node;
@@ -26,7 +26,7 @@ pub(crate) struct Named {
     pub spec: ExchangeSpec,
     pub homes: HomeSet,
     /// Without them, a query feeds it.
-    pub(super) uploads: Option<Uploads>,
+    pub(super) uploads: Option<Uploads<Self>>,
     /// `None` until the homes have their buffers. An error if they never will.
     schema: watch::Sender<Option<Result<SchemaRef>>>,
     query: OnceLock<Arc<Query>>,
@@ -59,7 +59,7 @@ impl Named {
     pub(super) fn open(
         spec: ExchangeSpec,
         placement: Placement,
-        uploads: Option<Uploads>,
+        uploads: Option<Uploads<Self>>,
         node: &Arc<Node>,
     ) -> (Arc<Self>, BoxFuture<'static, Result<()>>) {
         let routing = home_routing(&spec, &placement);

@@ -4,43 +4,18 @@
 //! goes, so one that breaks fails the exchange. A numbered one waits on disk until it commits, so one
 //! that breaks leaves nothing, and only the first commit of each number is let in.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use flightx_exchange::internal::StagedPages;
-use flightx_exchange::{Flow, OutputBuffer, SpillStore, Writer};
-use futures::future::BoxFuture;
-use parking_lot::Mutex;
+use flightx_exchange::{Flow, OutputBuffer, Writer};
 use tokio::task::spawn_blocking;
 
 use super::columns::{Fitting, for_all_uploads};
+use super::intake::{Counts, Uploads};
 use super::named::Named;
 use crate::{Error, Result};
-
-/// Gives an exchange its schema, and returns its inlet. That is its home's own buffer, or else one that a
-/// query reads.
-pub(in crate::coordinator) type Connect =
-    Box<dyn Fn(Arc<Named>, SchemaRef) -> BoxFuture<'static, Result<OutputBuffer>> + Send + Sync>;
-
-pub(in crate::coordinator) struct Uploads {
-    connect: Connect,
-    disk: SpillStore,
-    /// Held while the inlet is being made.
-    connecting: Arc<tokio::sync::Mutex<()>>,
-    inlet: OnceLock<OutputBuffer>,
-    counts: Mutex<Counts>,
-}
-
-#[derive(Default)]
-struct Counts {
-    unnumbered: usize,
-    /// The numbered uploads that are under way.
-    staging: usize,
-    /// By producer, the rows of the commit that counts.
-    committed: BTreeMap<usize, usize>,
-}
 
 /// The answer to an upload.
 pub(crate) struct Committed {
@@ -49,24 +24,8 @@ pub(crate) struct Committed {
     pub is_duplicate: Option<bool>,
 }
 
-impl Uploads {
-    pub fn new(connect: Connect, disk: SpillStore) -> Self {
-        Self {
-            connect,
-            disk,
-            connecting: Arc::default(),
-            inlet: OnceLock::new(),
-            counts: Mutex::default(),
-        }
-    }
-
-    pub(super) fn fail(&self, reason: &Error) {
-        self.inlet.get().inspect(|inlet| inlet.fail(reason.clone().into()));
-    }
-}
-
 impl Named {
-    fn uploads(&self) -> Result<&Uploads> {
+    fn uploads(&self) -> Result<&Uploads<Self>> {
         self.uploads.as_ref().ok_or_else(|| {
             let name = &self.spec.name;
             Error::conflict(format!(
@@ -122,13 +81,13 @@ pub(crate) struct Producer {
 enum Way {
     Straight {
         inlet: OutputBuffer,
-        writer: Option<Writer>,
+        writer: Option<Box<Writer>>,
     },
     /// It has no pages while they are being written, or if another attempt has committed.
     Staged {
         number: usize,
         schema: SchemaRef,
-        pages: Option<StagedPages>,
+        pages: Option<Box<StagedPages>>,
     },
 }
 
@@ -163,7 +122,7 @@ impl Producer {
                 "the exchange '{name}' has had all of its uploads (producers = {producers})"
             )));
         }
-        let writer = Some(inlet.writer()?);
+        let writer = Some(Box::new(inlet.writer()?));
         counts.unnumbered += 1;
         Ok((fitting, Way::Straight { inlet, writer }))
     }
@@ -184,8 +143,8 @@ impl Producer {
             return Err(named.mixed());
         }
         counts.staging += 1;
-        let pages =
-            (!counts.committed.contains_key(&number)).then(|| StagedPages::new(&uploads.disk));
+        let pages = (!counts.committed.contains_key(&number))
+            .then(|| Box::new(StagedPages::new(&uploads.disk)));
         Ok((fitting, Way::Staged { number, schema, pages }))
     }
 
@@ -218,7 +177,7 @@ impl Producer {
         self.named.touch();
         let (number, schema, pages) = match &mut self.way {
             Way::Straight { writer, .. } => {
-                writer.take().map_or(Ok(()), Writer::finish)?;
+                writer.take().map_or(Ok(()), |writer| writer.finish())?;
                 return Ok(Committed { rows: self.rows, is_duplicate: None });
             }
             Way::Staged { number, schema, pages } => (*number, Arc::clone(schema), pages.take()),
@@ -236,7 +195,7 @@ impl Producer {
         writer.leave_failure_to_owner();
         counts.committed.insert(number, self.rows);
         tokio::spawn(async move {
-            replay(pages, fitting, writer).await.unwrap_or_else(|error| inlet.fail(error.into()));
+            replay(*pages, fitting, writer).await.unwrap_or_else(|error| inlet.fail(error.into()));
         });
         Ok(Committed { rows: self.rows, is_duplicate: Some(false) })
     }

@@ -17,7 +17,8 @@ use flightx_tables::copy::{CopyTarget, WrittenFile};
 
 use super::answer::{AbortOnDrop, Answer};
 use super::keys;
-use super::request::{Change, Request};
+use super::planning::Change;
+use super::request::Request;
 use crate::coordinator::history::Query;
 use crate::coordinator::scheduler::{Collected, Destination, Execution, Job, Policy};
 use crate::{Error, Result};

@@ -10,7 +10,7 @@ use flightx_exchange::internal::plain_schema;
 use flightx_planner::plan::nullable;
 use flightx_sql::{Planned, Statement};
 
-use super::request::yields_rows;
+use super::planning::yields_rows;
 use super::{Caller, answer, parameters};
 use crate::Result;
 use crate::coordinator::listings;

@@ -116,7 +116,7 @@ impl NewExchange {
             changed_settings: self.changed_settings.clone(),
             target,
         };
-        Ok((job, nullable(&schema.into())))
+        Ok((job, nullable(&schema)))
     }
 
     /// Returns once the query is planned.

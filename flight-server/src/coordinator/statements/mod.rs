@@ -1,6 +1,6 @@
 //! What each statement does. `front` brings SQL text here, and gets an [`Answer`].
 //!
-//! `request` parses and plans the statement on a thread of its own, and carries out at once what needs
+//! `planning` parses and plans the statement on a thread of its own, and carries out at once what needs
 //! no workers, such as SET or DROP. A query is then only planned: it runs when its rows are asked for,
 //! in `answer`. The statements that run a query in order to change something are in `changes`, and CREATE
 //! EXCHANGE is in `exchanges`.
@@ -11,6 +11,7 @@ mod describe;
 mod exchanges;
 mod keys;
 mod parameters;
+mod planning;
 mod request;
 
 use std::sync::Arc;
@@ -23,7 +24,8 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 pub(crate) use self::answer::Answer;
-use self::request::{Next, Request};
+use self::planning::Next;
+use self::request::Request;
 use super::catalog::{Catalog, Session};
 use super::exchanges::Exchanges;
 use super::history::History;
