@@ -25,6 +25,7 @@ pub(super) fn expression(expr: &mut Expr, state: &SessionState) -> Result<()> {
             }
         }
         Expr::Function(function) => {
+            reclaim_null_treatment(function);
             check_call(function, state)?;
             order_inside_brackets(function);
             if let Some(case) = default_by_row(function)? {
@@ -46,6 +47,38 @@ pub(super) fn expression(expr: &mut Expr, state: &SessionState) -> Result<()> {
         _ => {}
     }
     Ok(())
+}
+
+/// In `lag(abs(x) IGNORE NULLS)` the parser gives the words to `abs`, which ends just before them.
+fn reclaim_null_treatment(function: &mut Function) {
+    let can_skip_nulls = |function: &Function| {
+        let names = ["first_value", "last_value", "nth_value", "lag", "lead", "array_agg"];
+        names.contains(&&*function_name(function))
+    };
+    if function.null_treatment.is_some() || !can_skip_nulls(function) {
+        return;
+    }
+    let FunctionArguments::List(list) = &mut function.args else { return };
+    let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(last))) = list.args.last_mut() else {
+        return;
+    };
+    let mut last = last;
+    while let Expr::BinaryOp { right: end, .. }
+    | Expr::UnaryOp { expr: end, .. }
+    | Expr::IsDistinctFrom(_, end)
+    | Expr::IsNotDistinctFrom(_, end)
+    | Expr::Between { high: end, .. }
+    | Expr::Like { pattern: end, .. }
+    | Expr::ILike { pattern: end, .. } = last
+    {
+        last = end;
+    }
+    if let Expr::Function(inner) = last
+        && inner.over.is_none()
+        && !can_skip_nulls(inner)
+    {
+        function.null_treatment = inner.null_treatment.take();
+    }
 }
 
 fn check_call(function: &mut Function, state: &SessionState) -> Result<()> {
