@@ -321,3 +321,12 @@ def test_a_session_starts_from_the_servers_settings_and_returns_to_them(cluster)
     for setting, words in [("result_endpoints=workers", "SQL session"), ("nope=1", "no such")]:
         with pytest.raises(AssertionError, match=words):
             cluster.serve("--set", setting)
+
+
+@pytest.mark.parametrize("limit, most", [("128MiB", 32), ("1GiB", 128), ("8GiB", 256)])
+def test_the_default_buffer_grows_with_partitions_within_the_memory_limit(cluster, limit, most):
+    server = cluster.serve("--ui", "127.0.0.1:0", "--memory-limit", limit)
+    for name, clause in [("a", "512"), ("b", "4096"), ("c", "4096 WITH (buffer_size = '1MiB')")]:
+        server.sql(f"CREATE EXCHANGE {name} PARTITION BY HASH (k) INTO {clause}")
+    exchanges = server.api("/api/exchanges")["exchanges"]
+    assert [each["buffer_limit_bytes"] >> 20 for each in exchanges] == [32, most, 1]

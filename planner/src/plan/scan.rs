@@ -14,6 +14,10 @@ use super::Plan;
 
 /// Splits are cut to about this size, so that drivers finish together.
 pub const LARGEST_SPLIT_BYTES: u64 = 16 << 20;
+/// Files seldom divide evenly among the drivers. With several splits each, one more matters little.
+const SPLITS_PER_DRIVER: u64 = 4;
+/// From this size on, opening a split costs little beside reading it.
+const CHEAP_SPLIT_BYTES: u64 = 4 << 20;
 /// A file is cut smaller than this only to give every task a part.
 const SMALL_SPLIT_BYTES: u64 = 256 << 10;
 
@@ -71,8 +75,9 @@ impl<'a> Scan<'a> {
     pub fn splits(&self, tasks: usize) -> Result<Vec<Split>> {
         let task_bytes = self.bytes().div_ceil(tasks as u64);
         let driver_bytes = task_bytes.div_ceil(self.config.file_groups.len().max(1) as u64);
-        let split_bytes =
-            driver_bytes.clamp(SMALL_SPLIT_BYTES, LARGEST_SPLIT_BYTES).min(task_bytes);
+        let even_bytes =
+            (driver_bytes / SPLITS_PER_DRIVER).max(CHEAP_SPLIT_BYTES).min(driver_bytes);
+        let split_bytes = even_bytes.clamp(SMALL_SPLIT_BYTES, LARGEST_SPLIT_BYTES).min(task_bytes);
         let mut files: Vec<_> = self.files().cloned().collect();
         files.sort_by(|a, b| a.path().cmp(b.path()));
         let mut splits = Vec::new();

@@ -23,6 +23,8 @@ const MAX_COLUMNS: usize = 10_000;
 const MAX_PRODUCERS: usize = 4096;
 const OPTIONS: [&str; 7] =
     ["buffer_size", "retain", "stall_timeout", "idle_timeout", "producers", "commit", "serve_from"];
+const USUAL_BUFFER_BYTES: usize = 32 << 20;
+const BYTES_PER_PARTITION: usize = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ExchangeSpec {
@@ -31,7 +33,8 @@ pub struct ExchangeSpec {
     pub columns: Vec<(String, String)>,
     pub partitioning: Partitioning,
     pub partitions: usize,
-    pub buffer_size: usize,
+    /// `None` leaves it to [`Self::buffer_bytes`].
+    pub buffer_size: Option<usize>,
     pub retain: bool,
     pub stall_timeout: Duration,
     pub idle_timeout: Duration,
@@ -89,7 +92,7 @@ pub(super) fn parse(parser: &mut Parser<'_>, sql: &str) -> Result<ExchangeSpec> 
         columns: columns(parser)?,
         partitioning: Partitioning::Single,
         partitions: 1,
-        buffer_size: 32 << 20,
+        buffer_size: None,
         retain: false,
         stall_timeout: Duration::from_secs(2),
         idle_timeout: Duration::from_secs(3600),
@@ -216,12 +219,18 @@ fn duration(text: &str) -> Result<Duration, String> {
 }
 
 impl ExchangeSpec {
+    /// The memory for all partitions. The default grows with them, since small pages cost time.
+    pub fn buffer_bytes(&self, memory_limit: usize) -> usize {
+        let for_partitions = (self.partitions * BYTES_PER_PARTITION).min(memory_limit / 8);
+        self.buffer_size.unwrap_or(for_partitions.max(USUAL_BUFFER_BYTES))
+    }
+
     fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
         let flag = || value.to_ascii_lowercase().parse().map_err(|_| "use true or false");
         match name {
             "buffer_size" => match parse_size(value)? {
                 0 => return Err("it must be above 0".to_owned()),
-                bytes => self.buffer_size = bytes,
+                bytes => self.buffer_size = Some(bytes),
             },
             "retain" => self.retain = flag()?,
             "commit" => self.commit = flag()?,

@@ -46,7 +46,7 @@ fn mutated_statements_are_parsed_or_refused() {
             match parsed(&mutant) {
                 Ok(Statement::CreateExchange(spec, _)) => {
                     assert!((1..=4096).contains(&spec.partitions), "{mutant}");
-                    assert!(spec.buffer_size > 0 && spec.producers > 0, "{mutant}");
+                    assert!(spec.buffer_bytes(0) > 0 && spec.producers > 0, "{mutant}");
                     accepted += 1;
                 }
                 Ok(_) => accepted += 1,

@@ -11,7 +11,7 @@ use crate::disk::Extent;
 use crate::{Error, ErrorKind, Result};
 
 /// Small pages on disk are read together, up to this much at a time.
-const RUN_BYTES: usize = 256 << 10;
+const RUN_BYTES: usize = 1 << 20;
 
 /// One reader's place in a lane.
 #[derive(Debug)]

@@ -25,6 +25,8 @@ use crate::{Error, Result};
 pub(crate) struct Named {
     pub spec: ExchangeSpec,
     pub homes: HomeSet,
+    /// Of all homes together.
+    buffer_bytes: usize,
     /// Without them, a query feeds it.
     pub(super) uploads: Option<Uploads<Self>>,
     /// `None` until the homes have their buffers. An error if they never will.
@@ -63,6 +65,7 @@ impl Named {
         node: &Arc<Node>,
     ) -> (Arc<Self>, BoxFuture<'static, Result<()>>) {
         let routing = home_routing(&spec, &placement);
+        let buffer_bytes = spec.buffer_bytes(node.resources.memory_limit);
         let home = HomeSpec {
             id: placement.id,
             name: spec.name.clone(),
@@ -75,7 +78,7 @@ impl Named {
             } else {
                 Vec::new()
             },
-            buffer_bytes: spec.buffer_size.div_ceil(placement.count()),
+            buffer_bytes: buffer_bytes.div_ceil(placement.count()),
             writers: if is_routed_by_buffer(&spec, &placement) { spec.producers } else { 1 },
             retain: spec.retain,
             stall_timeout: spec.stall_timeout,
@@ -84,6 +87,7 @@ impl Named {
         let named = Self {
             spec,
             homes,
+            buffer_bytes,
             uploads,
             schema: watch::Sender::new(None),
             query: OnceLock::new(),
@@ -178,7 +182,7 @@ impl Named {
             "keys": self.spec.partitioning.keys(),
             "retain": self.spec.retain,
             "query_id": query.map(|query| query.id.to_string()),
-            "buffer_limit_bytes": self.spec.buffer_size,
+            "buffer_limit_bytes": self.buffer_bytes,
             "buffered_bytes": reports.iter().map(|(_, report)| report.buffered_bytes).sum::<usize>(),
             "error": reports.iter().find_map(|(_, report)| report.error.as_ref()),
             "partitions": (0..self.spec.partitions).map(partition).collect::<Vec<_>>(),

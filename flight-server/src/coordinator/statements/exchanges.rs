@@ -200,7 +200,7 @@ impl NewExchange {
             homes: 1,
             routing: Routing::Single,
             keys: Vec::new(),
-            buffer_bytes: self.spec.buffer_size.min(MAX_INLET_BYTES),
+            buffer_bytes: self.spec.buffer_size.unwrap_or(usize::MAX).min(MAX_INLET_BYTES),
             writers: self.spec.producers,
             retain: false,
             stall_timeout: self.spec.stall_timeout,
