@@ -1,5 +1,6 @@
 """USING, names, and clauses that other engines have: each gives the right rows, or is refused."""
 
+import pyarrow as pa
 import pytest
 
 
@@ -151,3 +152,26 @@ def test_keys_are_enforced_and_a_refused_change_leaves_the_table_as_it_was(lake)
         assert cause.lower() in lake.error(change).lower()
     lake.run("UPDATE keyed SET id = id + 1")
     lake.expect("SELECT * FROM keyed", (2, None), (3, None))
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT sum(k), sum(k::DOUBLE), max(k + 0), max(k::BIGINT + 0) FROM t",
+        "SELECT id, max(k) a, max(k::TEXT) b FROM t GROUP BY id HAVING min(k::TEXT) <> '9'",
+        "SELECT max(k) OVER () a, max(k::TEXT) OVER () b FROM t",
+        "SELECT id, rank() OVER (ORDER BY k) a, rank() OVER (ORDER BY k::TEXT) b FROM t",
+        "SELECT k FROM (SELECT -k AS k, id FROM t ORDER BY t.k LIMIT 2) u WHERE id > 0",
+        "SELECT k FROM (SELECT -k AS k FROM t ORDER BY t.k) u",
+        "WITH u AS (SELECT -k AS k FROM t ORDER BY t.k LIMIT 2) SELECT u.k FROM u",
+        "SELECT id, (SELECT t.k FROM t u WHERE u.id < t.id ORDER BY u.k LIMIT 1) FROM t",
+        "SELECT id FROM t WHERE id IN (SELECT u.k - 8 FROM t u WHERE u.id = t.id OR u.k > 9)",
+        "SELECT id FROM t WHERE id + 8 IN (SELECT u.k FROM t u WHERE u.id = t.id OR u.k > 9)",
+        "SELECT k a FROM t UNION ALL SELECT DISTINCT id b FROM t UNION SELECT 1.5 c ORDER BY a",
+        "WITH u AS (SELECT k a FROM t UNION ALL SELECT DISTINCT k b FROM t UNION ALL SELECT id c "
+        "FROM t) SELECT a FROM u WHERE a < (SELECT max(a) FROM u)",
+    ],
+)
+def test_names_that_datafusion_would_mix_up(lake, sql):
+    lake.table("t", id=[1, 2, 3], k=pa.array([9, 10, 100], pa.int32()))
+    lake.agrees(sql)

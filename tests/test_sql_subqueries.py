@@ -1,6 +1,7 @@
 """Subqueries of every ordinary shape, and CTEs that are read twice, with DuckDB as the oracle."""
 
 import random
+from datetime import timedelta
 
 import pytest
 from support import eventually
@@ -122,3 +123,16 @@ def test_rows_that_vary_are_computed_once(lake, sql_server):
     assert "zero" in lake.error(f"WITH s AS {drawn} {both} AND 1 / (a.id - b.id) = 0")
     is_free = lambda: sql_server.is_idle() and sql_server.status()["memory_bytes"] == 0  # noqa: E731
     eventually(is_free, "the kept rows to be freed")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [0.0, -0.0, float("nan"), -float("nan"), None],
+        [[1.0], [1.0], [2.0], [], None],
+        [timedelta(days=1), timedelta(hours=24), timedelta(0), timedelta(0), None],
+    ],
+)
+def test_an_aggregate_is_correlated_by_a_key_of_any_type(lake, keys):
+    lake.table("t", id=[1, 2, 3, 4, 5], k=keys)
+    lake.agrees("SELECT id, (SELECT max(id) FROM t u WHERE u.k = t.k) FROM t")

@@ -375,6 +375,7 @@ def test_the_year_9999_is_truncated_and_taken_apart(lake):
     lake.expect(f"SELECT extract(year FROM {month}) FROM t", 9999, 2024)
     lake.expect("SELECT extract(day FROM CAST(day AS TIMESTAMP)) FROM t", 31, 29)
     assert "TIMESTAMP(6)" in lake.error("SELECT CAST(day AS TIMESTAMP) FROM t")
+    assert "TIMESTAMP(6)" in lake.error("SELECT CAST(DATE '9999-12-31' - 1 AS TIMESTAMP)")
 
 
 @pytest.mark.parametrize("unit", ["year", "quarter", "month", "week", "day", "hour"])
@@ -428,3 +429,11 @@ def test_rare_sums_fail_instead_of_wrapping(lake):
     lake.expect("SELECT sum(CAST(id AS DECIMAL(50, 2))) FROM t GROUP BY id % 2", 30, 36)
     frame = "OVER (ORDER BY id ROWS 1 PRECEDING)"
     lake.expect(f"SELECT sum(CAST(id AS DECIMAL(50, 2))) {frame} FROM t WHERE id < 3", 0, 1, 3)
+
+
+@pytest.mark.parametrize("running", ["sum(v)", "avg(v)", "bool_and(id > 1)"])
+def test_a_running_total_beside_a_window_of_the_opposite_order(lake, running):
+    lake.table("t", id=[1, 2, 3, 4], v=[1.0, 2.0, 1e300, INF])
+    windows = [f"{running} OVER (ORDER BY id)", "rank() OVER (ORDER BY id DESC)"]
+    for first, second in [windows, windows[::-1]]:
+        lake.agrees(f"SELECT id, {first}, {second} FROM t")

@@ -144,6 +144,9 @@ impl From<ParserError> for Error {
 /// For errors before a plan runs. The root cause is given without the names of DataFusion's passes.
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
+        if let Some(message) = flightx_runtime::explain_far_date(error.find_root()) {
+            return Self::invalid(message);
+        }
         match error.find_root() {
             DataFusionError::SQL(cause, _) => (**cause).clone().into(),
             DataFusionError::Plan(text)

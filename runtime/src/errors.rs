@@ -25,14 +25,19 @@ pub fn to_exchange_error(error: &DataFusionError) -> Error {
         let message = "a sort or an aggregation needs more disk than --spill-limit allows";
         return Error::new(ErrorKind::Exhausted, message);
     }
-    if compat::is_beyond_nanoseconds(root) {
-        let advice = "a date is out of range for TIMESTAMP, which spans the years 1677 to 2262; \
-                      cast it, and what it meets, to TIMESTAMP(6)";
-        return Error::new(ErrorKind::Failed, format!("{advice}: {}", error.strip_backtrace()));
+    if let Some(message) = explain_far_date(root) {
+        return Error::new(ErrorKind::Failed, message);
     }
     let exhausted = matches!(root, DataFusionError::ResourcesExhausted(_));
     let kind = if exhausted { ErrorKind::Exhausted } else { ErrorKind::Failed };
     Error::new(kind, error.strip_backtrace())
+}
+
+/// What to tell the user, if the cause is a date that nanoseconds do not reach.
+pub fn explain_far_date(cause: &DataFusionError) -> Option<String> {
+    let advice = "a date is out of range for TIMESTAMP, which spans the years 1677 to 2262; \
+                  cast it, and what it meets, to TIMESTAMP(6)";
+    compat::is_beyond_nanoseconds(cause).then(|| format!("{advice}: {}", cause.message()))
 }
 
 pub(crate) fn from_exchange_error(error: Error) -> DataFusionError {

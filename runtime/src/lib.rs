@@ -24,7 +24,7 @@ mod task;
 #[cfg(test)]
 mod tests;
 
-pub use errors::to_exchange_error;
+pub use errors::{explain_far_date, to_exchange_error};
 pub use filters::{FilterBoard, KeyFilter};
 pub use kept::KeptStore;
 pub use memory::ExchangeMemory;

@@ -17,7 +17,7 @@ use flightx_tables::ParquetTable;
 use flightx_tables::copy::parse_flag;
 use flightx_tables::names::{resolve_name, same};
 
-use crate::bind::{Binder, Catalog, Provider, keep_spelling};
+use crate::bind::{Binder, Catalog, Naming, Provider, keep_spelling};
 use crate::options::{option, unquote};
 
 pub(crate) async fn create(
@@ -87,7 +87,8 @@ async fn declare(
     let definition = create.to_string();
     let columns = create.columns.iter_mut();
     columns.for_each(|column| keep_spelling(&mut column.name));
-    let declared = SqlToRel::new(&Provider::new(catalog)).build_schema(create.columns)?;
+    let declared =
+        SqlToRel::new(&Provider::new(catalog, Naming::AsWritten)).build_schema(create.columns)?;
 
     let read = |name: &str| Expr::Column(Column::new_unqualified(name));
     let mut columns = Vec::new();

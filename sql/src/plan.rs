@@ -160,7 +160,7 @@ fn bind_and_plan(
         binder.statement(core)?;
         literals::widen_literals(core)?;
     }
-    let provider = Provider::new(catalog);
+    let provider = Provider::new(catalog, naming);
     let options = ParserOptions::from(&catalog.state.config_options().sql_parser)
         .with_enable_ident_normalization(true)
         .with_collect_spans(true);

@@ -59,7 +59,9 @@ pub(crate) fn replace(expr: &mut Expr, schema: &DFSchema) -> bool {
     let Some(fault) = fault(function.name()) else { return false };
     let is_float = |arg: &Expr| arg.get_type(schema).is_ok_and(|kind| kind.is_floating());
     let is_exact = fault == Fault::InexactWithFloats && !call.params.args.iter().any(is_float);
-    if is_exact || call.params.window_frame.is_ever_expanding() {
+    // A frame that only grows would slide if DataFusion turned it round to save a sort. It turns no twin.
+    let frame = &call.params.window_frame;
+    if is_exact || (frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded()) {
         return false;
     }
     *function = twin(function);
@@ -98,7 +100,7 @@ impl AggregateUDFImpl for Twin {
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        self.create_sliding_accumulator(args)
+        self.inner.accumulator(args)
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {

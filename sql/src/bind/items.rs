@@ -146,7 +146,7 @@ impl Binder<'_> {
     /// Hides each name that is `taken` or comes a second time. In the statement's own result, which no
     /// other query refers to, it hides them all, since one may also clash with a key of ORDER BY.
     fn hide_names(&mut self, names: &mut [Names], mut taken: Names) {
-        let hides_all = self.queries == 1 && self.scopes.len() == 2;
+        let hides_all = self.queries == 1 && self.scopes.len() == 2 || self.scope().hides_names;
         let mut items = std::mem::take(&mut self.scope().items);
         for (item, names) in items.iter_mut().zip(names) {
             let (SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }, [name]) =

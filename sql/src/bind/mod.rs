@@ -6,9 +6,10 @@
 //!
 //! `catalog` has the tables and `binder` the scopes. `statement`, `query`, `items`, `from` and `expr`
 //! each bind the syntax of their name. `using` and `pivot` rewrite syntax that depends on a table's
-//! columns. `provider` and `planners` then run inside DataFusion's planner.
+//! columns. `provider`, `planners` and `casts` then run inside DataFusion's planner.
 
 mod binder;
+mod casts;
 mod catalog;
 mod errors;
 mod expr;

@@ -20,6 +20,8 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use flightx_tables::names::resolve_name;
 
+use super::binder::Naming;
+use super::casts::NamedCasts;
 use super::catalog::Catalog;
 use super::planners::{Renamer, StructFields};
 use flightx_functions::{ZonedTypes, check_all};
@@ -32,10 +34,13 @@ pub(crate) struct Provider<'a> {
 }
 
 impl<'a> Provider<'a> {
-    pub fn new(catalog: &'a Catalog<'a>) -> Self {
+    pub fn new(catalog: &'a Catalog<'a>, naming: Naming) -> Self {
         let state = catalog.state;
         let struct_fields = Arc::new(StructFields::new(state.expr_planners()));
-        let mut expr_planners = vec![Arc::clone(&struct_fields) as _];
+        let mut expr_planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::clone(&struct_fields) as _];
+        if naming == Naming::Hidden {
+            expr_planners.push(Arc::new(NamedCasts));
+        }
         expr_planners.extend_from_slice(state.expr_planners());
         let mut relation_planners = vec![Arc::new(Renamer) as _];
         relation_planners.extend_from_slice(state.relation_planners());

@@ -9,12 +9,12 @@ use datafusion::sql::sqlparser::ast::{
     SelectItem, SetExpr, SetQuantifier, With,
 };
 
-use super::binder::{Binder, Cte};
+use super::binder::{Binder, Cte, Naming};
 use super::idents::{Names, aliased, keep_spelling, lower, respellings};
 use super::planners::rename;
 use super::scope::{Precedence, Relation, Scope};
 use crate::hidden_names::revealed;
-use crate::syntax::{bare_query, derived, select_all};
+use crate::syntax::{aliased_item, bare_query, derived, no_rows, quoted, select_all, select_from};
 
 impl Binder<'_> {
     pub fn query(&mut self, query: &mut Query) -> Result<Names> {
@@ -23,7 +23,8 @@ impl Binder<'_> {
         if let Some(with) = &mut query.with {
             self.with(with)?;
         }
-        self.scopes.push(Scope::default());
+        let hides_names = self.naming == Naming::Hidden && self.queries > 1 && may_clash(query);
+        self.scopes.push(Scope { hides_names, ..Scope::default() });
         let mut names = match query.body.as_mut() {
             SetExpr::Select(select) => self.select(select, &mut query.order_by)?,
             body => {
@@ -40,7 +41,7 @@ impl Binder<'_> {
         self.expressions(&mut query.limit_clause)?;
         self.share_repeated_ctes(query, outer_ctes);
         self.queries -= 1;
-        Ok(names)
+        if hides_names { with_own_names(query, names) } else { Ok(names) }
     }
 
     fn with(&mut self, with: &mut With) -> Result<()> {
@@ -210,4 +211,32 @@ fn grouped_columns(group_by: &GroupByExpr, items: &[SelectItem]) -> Names {
         }
     }
     names
+}
+
+/// Whether ORDER BY may need a column beside a result column of the same name. A `*` has all columns.
+/// Without a limit, a query around this one could lose its order.
+fn may_clash(query: &Query) -> bool {
+    let SetExpr::Select(select) = &*query.body else { return false };
+    let is_single = |item: &SelectItem| {
+        matches!(item, SelectItem::UnnamedExpr(_) | SelectItem::ExprWithAlias { .. })
+    };
+    query.order_by.is_some()
+        && (query.limit_clause.is_some() || query.fetch.is_some())
+        && query.pipe_operators.is_empty()
+        && select.projection.iter().all(is_single)
+}
+
+/// Puts a query around `query` that reveals its `hidden` names, as far as they are unique.
+fn with_own_names(query: &mut Query, hidden: Names) -> Result<Names> {
+    let mut names = Names::new();
+    let mut items = Vec::new();
+    for name in &hidden {
+        let is_free = |own: &&str| !own.is_empty() && names.iter().all(|taken| taken != own);
+        let own = revealed(name).filter(is_free).unwrap_or(name);
+        items.push(aliased_item(Expr::Identifier(quoted(name)), quoted(own)));
+        names.push(own.to_owned());
+    }
+    let inner = std::mem::replace(query, bare_query(no_rows()));
+    *query = *select_from(derived(Box::new(inner), None), |select| select.projection = items)?;
+    Ok(names)
 }

@@ -20,6 +20,8 @@ pub(super) struct Scope {
     /// The names of the select list, once the clauses that see them are reached.
     pub outputs: Names,
     pub precedence: Precedence,
+    /// Whether every name of the select list is hidden, so that none clashes with a key of ORDER BY.
+    pub hides_names: bool,
 }
 
 /// Which wins if a name is both an input column's and one of the select list's.

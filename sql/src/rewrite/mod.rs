@@ -6,6 +6,7 @@ mod multisets;
 mod names;
 mod sharing;
 mod subqueries;
+mod unions;
 mod volatile_keys;
 
 use datafusion::common::Result;
@@ -26,6 +27,7 @@ pub(crate) fn correct(plan: LogicalPlan, repeated_ctes: &[String]) -> Result<Log
     let mend = |node| {
         multisets::count_copies(node)?
             .transform_data(|node| unnester.unnest(node))?
+            .transform_data(unions::share_names)?
             .transform_data(volatile_keys::draw_once)
     };
     plan.transform_up_with_subqueries(mend).data()

@@ -6,6 +6,7 @@
 
 use std::collections::HashSet;
 
+use arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::utils::split_conjunction;
@@ -19,8 +20,11 @@ pub(super) fn needs_lookups_as_condition(condition: &Expr, outer: &LogicalPlan) 
         Expr::Exists(exists) => Ok(!is_semi_join(&exists.subquery.subquery, outer)),
         Expr::InSubquery(test) => {
             let rows = &test.subquery.subquery;
-            let is_usual =
-                if test.negated { references(rows).is_empty() } else { is_semi_join(rows, outer) };
+            let is_usual = if test.negated {
+                references(rows).is_empty()
+            } else {
+                is_semi_join(rows, outer) && !correlates_by_result(rows)
+            };
             Ok(!is_usual || test.expr.exists(|part| Ok(subquery_of(part).is_some()))?)
         }
         other => other.exists(|part| {
@@ -77,6 +81,15 @@ fn is_semi_join(rows: &LogicalPlan, outer: &LogicalPlan) -> bool {
             && correlation(rows, &projection.input, outer).is_some())
 }
 
+/// DataFusion loses such a column if it has to cast the result, since both then have one name.
+fn correlates_by_result(rows: &LogicalPlan) -> bool {
+    let LogicalPlan::Projection(projection) = rows else { return false };
+    let LogicalPlan::Filter(filter) = &*projection.input else { return false };
+    let results: HashSet<_> = projection.expr.iter().flat_map(Expr::column_refs).collect();
+    let mut conditions = split_conjunction(&filter.predicate).into_iter();
+    conditions.any(|it| it.contains_outer() && !it.column_refs().is_disjoint(&results))
+}
+
 /// For an EXISTS under OR or CASE. Unlike IN it is never NULL, so a mark is all that it needs.
 fn is_mark_join(rows: &LogicalPlan, outer: &LogicalPlan) -> bool {
     !references(rows).is_empty() && is_semi_join(rows, outer)
@@ -97,7 +110,12 @@ fn is_grouped_join(rows: &LogicalPlan, outer: &LogicalPlan) -> bool {
         else {
             return false;
         };
-        inner.get_type(filter.input.schema()).is_ok_and(|it| it == *field.data_type())
+        let kind = field.data_type();
+        // These pass through a function before they are compared, and DataFusion needs bare columns.
+        let is_wrapped = kind.is_floating()
+            || kind.is_nested()
+            || matches!(kind, DataType::Interval(_) | DataType::Dictionary(..));
+        !is_wrapped && inner.get_type(filter.input.schema()).is_ok_and(|it| it == *kind)
     };
     // Without rows these are NULL, as a key without a match is in a left join.
     let is_null_if_empty = |call: &Expr| {
