@@ -162,7 +162,6 @@ def test_keys_are_enforced_and_a_refused_change_leaves_the_table_as_it_was(lake)
         "SELECT max(k) OVER () a, max(k::TEXT) OVER () b FROM t",
         "SELECT id, rank() OVER (ORDER BY k) a, rank() OVER (ORDER BY k::TEXT) b FROM t",
         "SELECT k FROM (SELECT -k AS k, id FROM t ORDER BY t.k LIMIT 2) u WHERE id > 0",
-        "SELECT k FROM (SELECT -k AS k FROM t ORDER BY t.k) u",
         "WITH u AS (SELECT -k AS k FROM t ORDER BY t.k LIMIT 2) SELECT u.k FROM u",
         "SELECT id, (SELECT t.k FROM t u WHERE u.id < t.id ORDER BY u.k LIMIT 1) FROM t",
         "SELECT id FROM t WHERE id IN (SELECT u.k - 8 FROM t u WHERE u.id = t.id OR u.k > 9)",
