@@ -136,3 +136,50 @@ def test_rows_that_vary_are_computed_once(lake, sql_server):
 def test_an_aggregate_is_correlated_by_a_key_of_any_type(lake, keys):
     lake.table("t", id=[1, 2, 3, 4, 5], k=keys)
     lake.agrees("SELECT id, (SELECT max(id) FROM t u WHERE u.k = t.k) FROM t")
+
+
+@pytest.mark.parametrize("groups", ["", "GROUP BY ROLLUP (k)", "GROUP BY k"])
+def test_a_condition_without_columns_filters_a_total(lake, groups):
+    lake.table("t", k=[1, 2, 2])
+    totals = f"(SELECT count(*) AS n FROM t {groups})"
+    for bound in [0, 5]:
+        holds = f"{bound} < (SELECT min(k) FROM t)"
+        lake.agrees(f"SELECT count(*) FROM t {groups} HAVING {holds} AND count(*) >= 0")
+        lake.agrees(f"SELECT * FROM (SELECT * FROM {totals} WHERE {holds}) WHERE n < 9")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "SELECT count(*) AS n FROM t GROUP BY k",
+        "SELECT count(*) OVER (PARTITION BY k) AS n FROM t",
+    ],
+)
+def test_a_sample_of_groups_keeps_them_whole(lake, rows):
+    lake.table("t", k=list(range(100)) * 20)
+    lake.expect(f"SELECT DISTINCT n FROM ({rows}) WHERE random() < 0.5", 20)
+
+
+JOINED = "t JOIN (SELECT k AS dk FROM t GROUP BY k) d ON k = dk"
+GROUPED = f"(SELECT dk, s, count(*) AS n FROM {JOINED} GROUP BY s, dk)"
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        f"SELECT count(DISTINCT id) FROM {JOINED} GROUP BY s, dk ORDER BY 1",
+        f"SELECT max(n) FROM {GROUPED} GROUP BY dk, s ORDER BY 1",
+        f"SELECT dk, max(n) FROM {GROUPED} GROUP BY dk ORDER BY 1",
+        f"WITH g AS {GROUPED} SELECT dk, sum(n) FROM g GROUP BY dk ORDER BY 1",
+        f"SELECT DISTINCT dk FROM {GROUPED} ORDER BY 1",
+        f"SELECT dk, s FROM {GROUPED} ORDER BY dk, s DESC",
+        f"SELECT dk, s FROM {JOINED} GROUP BY dk, s ORDER BY dk, s",
+        f"SELECT dk, sum(n) OVER (ORDER BY dk) FROM {GROUPED} ORDER BY 1, 2",
+        f"SELECT id FROM t LEFT JOIN {GROUPED} g ON k = dk ORDER BY 1",
+        "SELECT id FROM t WHERE 2 < ANY (SELECT count(DISTINCT id) FROM t u WHERE u.k = t.k "
+        "GROUP BY s) ORDER BY 1",
+    ],
+)
+def test_a_key_that_was_unique_before_a_join_is_not_after_it(lake, sql):
+    lake.table("t", id=list(range(9)), k=[1] * 4 + [2] * 5, s=list("abbcaaabc"))
+    lake.agrees(sql, ordered=True)

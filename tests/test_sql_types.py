@@ -437,3 +437,10 @@ def test_a_running_total_beside_a_window_of_the_opposite_order(lake, running):
     windows = [f"{running} OVER (ORDER BY id)", "rank() OVER (ORDER BY id DESC)"]
     for first, second in [windows, windows[::-1]]:
         lake.agrees(f"SELECT id, {first}, {second} FROM t")
+
+
+@pytest.mark.parametrize("function", ["floor", "ceil", "round"])
+def test_rounding_a_decimal_above_a_join_that_gives_empty_batches(lake, function):
+    lake.table("t", id=[1, 2, 3], price=decimals(10, 2, "1.50", "2.50", None))
+    value = f"{function}(CASE a.id WHEN 1 THEN a.price WHEN 2 THEN b.price END)"
+    lake.agrees(f"SELECT {value} FROM t a RIGHT JOIN t b ON a.id < b.id + 9")

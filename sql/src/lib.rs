@@ -12,6 +12,7 @@
 
 mod bind;
 mod clauses;
+mod dependencies;
 mod external;
 mod hidden_names;
 mod language;

@@ -23,6 +23,7 @@ mod groups;
 mod integers;
 mod interval_total;
 mod intervals;
+mod mended;
 mod mixed;
 mod operators;
 mod rules;
@@ -35,7 +36,9 @@ mod zones;
 use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
+use datafusion::functions::{datetime, math};
 
+use self::mended::{mended, unless_empty};
 use crate::sliding;
 
 pub use self::exact::{DOUBLE_DIGITS, Exact};
@@ -51,7 +54,8 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     scalars.extend(intervals::KERNELS.iter().map(|kernel| kernel.function()));
     scalars.extend(floats::KERNELS.iter().map(|kernel| kernel.function()));
     scalars.push(timestamps::CLAMP.function());
-    scalars.extend([zones::now(), truncation::date_trunc()]);
+    scalars.extend([zones::now(), mended(datetime::date_trunc(), truncation::truncate)]);
+    scalars.extend([math::floor(), math::ceil()].map(|it| mended(it, unless_empty)));
 
     let aggregates = builder.aggregate_functions().get_or_insert_default();
     aggregates.extend([sum::sum(), sum::duration_avg()]);

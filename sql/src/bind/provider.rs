@@ -24,6 +24,7 @@ use super::binder::Naming;
 use super::casts::NamedCasts;
 use super::catalog::Catalog;
 use super::planners::{Renamer, StructFields};
+use crate::dependencies::TrueDependencies;
 use flightx_functions::{ZonedTypes, check_all};
 
 pub(crate) struct Provider<'a> {
@@ -42,7 +43,8 @@ impl<'a> Provider<'a> {
             expr_planners.push(Arc::new(NamedCasts));
         }
         expr_planners.extend_from_slice(state.expr_planners());
-        let mut relation_planners = vec![Arc::new(Renamer) as _];
+        let mut relation_planners: Vec<Arc<dyn RelationPlanner>> =
+            vec![Arc::new(TrueDependencies::default()), Arc::new(Renamer)];
         relation_planners.extend_from_slice(state.relation_planners());
         Self { catalog, struct_fields, expr_planners, relation_planners }
     }

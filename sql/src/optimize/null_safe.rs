@@ -1,4 +1,4 @@
-//! Runs DataFusion's logical optimizer, and keeps `IS NOT DISTINCT FROM` apart from `=` meanwhile.
+//! Keeps `IS NOT DISTINCT FROM` apart from `=` while the optimizer runs.
 //!
 //! One flag of a join says for all of its keys whether NULL equals NULL. DataFusion's rules move keys
 //! into and between joins without looking at it. So while they run, a null-safe comparison stays in the
@@ -6,9 +6,8 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{JoinType, NullEquality, Result};
-use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::utils::{
     can_hash, conjunction, find_valid_equijoin_key_pair, split_conjunction,
 };
@@ -16,27 +15,7 @@ use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, Filter, Join, LogicalPlan, Operator,
 };
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
-use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
-
-use crate::bind::for_user;
-
-pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
-    for rule in &mut builder.optimizer().get_or_insert_with(Optimizer::new).rules {
-        if rule.name() == ExtractEquijoinPredicate.name() {
-            *rule = Arc::new(ExtractStrictKeys);
-        }
-    }
-    builder
-}
-
-pub fn optimize(state: &SessionState, plan: &LogicalPlan) -> Result<LogicalPlan> {
-    let optimized = state.optimize(plan).map_err(for_user)?;
-    let finish = |node| match node {
-        LogicalPlan::Join(join) => add_null_safe_keys(join),
-        other => Ok(Transformed::no(other)),
-    };
-    optimized.transform_up_with_subqueries(finish).data()
-}
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 /// The conditions that `choose` takes out of the join's filter.
 fn take_conditions<T>(join: &mut Join, choose: impl Fn(&Expr, &Join) -> Option<T>) -> Vec<T> {
@@ -62,7 +41,7 @@ fn null_safe(condition: &Expr) -> Option<&BinaryExpr> {
 }
 
 #[derive(Debug)]
-struct ExtractStrictKeys;
+pub(super) struct ExtractStrictKeys;
 
 impl OptimizerRule for ExtractStrictKeys {
     fn name(&self) -> &str {
@@ -97,7 +76,7 @@ fn null_safe_keys(condition: &Expr, join: &Join) -> Option<(Expr, Expr)> {
 }
 
 /// The keys that the join had already go on matching no NULL, since one side loses its NULLs.
-fn add_null_safe_keys(mut join: Join) -> Result<Transformed<LogicalPlan>> {
+pub(super) fn add_null_safe_keys(mut join: Join) -> Result<Transformed<LogicalPlan>> {
     let keys = take_conditions(&mut join, null_safe_keys);
     if keys.is_empty() {
         return Ok(Transformed::no(LogicalPlan::Join(join)));

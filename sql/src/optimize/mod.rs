@@ -1,0 +1,57 @@
+//! Runs DataFusion's logical optimizer, with guards where its rules would change a result.
+//!
+//! `null_safe` guards the keys of joins, `filters` the conditions that must stay above an aggregate, and
+//! `crate::dependencies` what the rules believe about keys.
+
+mod filters;
+mod null_safe;
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::eliminate_duplicated_expr::EliminateDuplicatedExpr;
+use datafusion::optimizer::eliminate_join::EliminateJoin;
+use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::push_down_filter::PushDownFilter;
+use datafusion::optimizer::replace_distinct_aggregate::ReplaceDistinctWithAggregate;
+use datafusion::optimizer::{Optimizer, OptimizerRule};
+
+use self::filters::PushDownSafeFilters;
+use self::null_safe::{ExtractStrictKeys, add_null_safe_keys};
+use crate::bind::for_user;
+use crate::dependencies::TrueDependencies;
+
+pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    let rules = &mut builder.optimizer().get_or_insert_with(Optimizer::new).rules;
+    for rule in std::mem::take(rules) {
+        if trusts_dependencies(rule.name()) {
+            rules.push(Arc::new(TrueDependencies::default()));
+        }
+        rules.push(match rule.name() {
+            name if name == ExtractEquijoinPredicate.name() => Arc::new(ExtractStrictKeys),
+            name if name == PushDownFilter::new().name() => Arc::new(PushDownSafeFilters),
+            _ => rule,
+        });
+    }
+    builder
+}
+
+fn trusts_dependencies(name: &str) -> bool {
+    name == ReplaceDistinctWithAggregate::new().name()
+        || name == EliminateJoin::new().name()
+        || name == EliminateDuplicatedExpr::new().name()
+        || name == OptimizeProjections::new().name()
+}
+
+pub fn optimize(state: &SessionState, plan: &LogicalPlan) -> Result<LogicalPlan> {
+    let optimized = state.optimize(plan).map_err(for_user)?;
+    let finish = |node| match node {
+        LogicalPlan::Join(join) => add_null_safe_keys(join),
+        other => Ok(Transformed::no(other)),
+    };
+    optimized.transform_up_with_subqueries(finish).data()
+}
