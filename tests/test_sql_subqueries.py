@@ -183,3 +183,9 @@ GROUPED = f"(SELECT dk, s, count(*) AS n FROM {JOINED} GROUP BY s, dk)"
 def test_a_key_that_was_unique_before_a_join_is_not_after_it(lake, sql):
     lake.table("t", id=list(range(9)), k=[1] * 4 + [2] * 5, s=list("abbcaaabc"))
     lake.agrees(sql, ordered=True)
+
+
+@pytest.mark.parametrize("others", ["", ", max(n)"])
+def test_a_filtered_total_of_a_total_is_its_own(lake, others):
+    lake.table("t", k=[1, 2, 2])
+    lake.agrees(f"SELECT count(*) FILTER (WHERE n > 9) {others} FROM (SELECT count(*) n FROM t)")

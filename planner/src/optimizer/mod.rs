@@ -2,12 +2,14 @@
 //!
 //! DataFusion does most of it. `windows` first rewrites the logical plan, `joins` replaces DataFusion's
 //! choice of join sides, and `runtime_filters` then adds filters from joins to scans. The last two go by
-//! `estimate`. The result still has DataFusion's repartitions, and no exchanges.
+//! `estimate`. `totals` guards one of DataFusion's rules. The result still has DataFusion's repartitions, and
+//! no exchanges.
 
 mod estimate;
 mod failures;
 mod joins;
 mod runtime_filters;
+mod totals;
 mod windows;
 
 use std::sync::Arc;
@@ -26,8 +28,10 @@ use crate::plan::{Plan, Scan, Settings};
 /// DataFusion's rules, with flightx's choice of joins in the place of its own. Later than that, a
 /// join's sides can no longer be swapped.
 pub fn rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    let totals = Arc::new(totals::TotalsFromStatistics::default());
     let replace = |rule: Arc<dyn PhysicalOptimizerRule + Send + Sync>| match rule.name() {
-        compat::JOIN_SELECTION_RULE => Arc::new(joins::ChooseJoins),
+        compat::JOIN_SELECTION_RULE => Arc::new(joins::ChooseJoins) as _,
+        name if name == totals.name() => Arc::clone(&totals) as _,
         _ => rule,
     };
     let spread: Arc<dyn PhysicalOptimizerRule + Send + Sync> = Arc::new(SpreadScans);
