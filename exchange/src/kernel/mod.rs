@@ -6,6 +6,13 @@
 //!
 //! `measure` and `copy` are two passes of the same `walk` over a column, so the size of a page is known
 //! to the byte before any of it is allocated. `docs/hash.md` defines the hash and the choice of lane.
+//!
+//! After a change to `unsafe` code, run the tests under AddressSanitizer:
+//!
+//! ```text
+//! RUSTFLAGS=-Zsanitizer=address cargo +nightly test -p flightx-exchange --lib \
+//!     --target x86_64-unknown-linux-gnu kernel
+//! ```
 #![allow(unsafe_code)]
 
 mod cache;
