@@ -444,3 +444,14 @@ def test_rounding_a_decimal_above_a_join_that_gives_empty_batches(lake, function
     lake.table("t", id=[1, 2, 3], price=decimals(10, 2, "1.50", "2.50", None))
     value = f"{function}(CASE a.id WHEN 1 THEN a.price WHEN 2 THEN b.price END)"
     lake.agrees(f"SELECT {value} FROM t a RIGHT JOIN t b ON a.id < b.id + 9")
+
+
+@pytest.mark.parametrize(
+    "frame",
+    ["", "ROWS 2 PRECEDING", "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"],
+)
+def test_a_list_keeps_its_order_beside_a_window_of_the_opposite_one(lake, frame):
+    lake.table("t", id=[1, 2, 3, 4], v=[5, None, 7, 8])
+    windows = f"array_agg(v) OVER (ORDER BY id {frame}), rank() OVER (ORDER BY id DESC)"
+    lists = f"SELECT * FROM (SELECT id, {windows} FROM t) w (id, items, place)"
+    lake.agrees(f"SELECT id, items[1], items[-1], place FROM ({lists})")

@@ -27,6 +27,8 @@ enum Fault {
     CannotSubtract,
     /// It cannot subtract, and its state grows with its rows.
     LargeState,
+    /// It can slide, but its result would be backwards if its window were turned round.
+    KeepsOrder,
 }
 
 fn fault(name: &str) -> Option<Fault> {
@@ -38,6 +40,7 @@ fn fault(name: &str) -> Option<Fault> {
         _ if name.starts_with("regr_") => Some(Fault::InexactWithFloats),
         "bool_and" | "bool_or" | "bit_and" | "bit_or" | "bit_xor" => Some(Fault::CannotSubtract),
         "approx_median" | "approx_percentile_cont_with_weight" => Some(Fault::LargeState),
+        "array_agg" => Some(Fault::KeepsOrder),
         _ => None,
     }
 }
@@ -61,7 +64,8 @@ pub(crate) fn replace(expr: &mut Expr, schema: &DFSchema) -> bool {
     let is_exact = fault == Fault::InexactWithFloats && !call.params.args.iter().any(is_float);
     // A frame that only grows would slide if DataFusion turned it round to save a sort. It turns no twin.
     let frame = &call.params.window_frame;
-    if is_exact || (frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded()) {
+    let is_whole = frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded();
+    if is_exact || (is_whole && fault != Fault::KeepsOrder) {
         return false;
     }
     *function = twin(function);
@@ -104,6 +108,9 @@ impl AggregateUDFImpl for Twin {
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        if fault(self.inner.name()) == Some(Fault::KeepsOrder) {
+            return self.inner.create_sliding_accumulator(args);
+        }
         let function = Arc::clone(&self.inner);
         if args.is_distinct || fault(function.name()) == Some(Fault::LargeState) {
             return Replay::boxed(function, &args);
