@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 from support import DEADLINE_SECONDS, Cluster, eventually, execute
 from watched import NARROW_WINDOW
 
-ROWS = 24_000
+ROWS = 48_000
 UI = ["--ui", "127.0.0.1:0"]
 SETTINGS = [
     "SET flightx.min_split_size = '0'",
@@ -112,6 +112,12 @@ def stage(page, fragment):
     return page.locator(f'.stage[data-fragment="{fragment}"]')
 
 
+def label_of(rows):
+    """A count below 100,000 as the page shows it: 9,360, or 14.4K from five digits on."""
+    hundreds = (rows + 50) // 100
+    return f"{rows:,}" if rows < 10_000 else f"{hundreds / 10:g}K"
+
+
 def test_a_paused_reader_fills_every_gauge_and_resuming_clears_them(page, server):
     with paused(server, JOIN) as (query_id, reader):
         page.goto("/")
@@ -145,7 +151,9 @@ def test_a_paused_reader_fills_every_gauge_and_resuming_clears_them(page, server
     stats = [each["stats"] for each in server.api(f"/api/queries/{query_id}")["fragments"]]
     assert [(each["state"], each["buffer_bytes"]) for each in stats] == [("finished", 0)] * 4
     cells = [rows for task in stats[3]["task_stats"] for rows in task["rows_by_consumer"]]
-    expect(page.locator(".heat td")).to_have_text([f"{rows:,}" for rows in cells])
+    expect(page.locator(".heat td")).to_have_text([label_of(rows) for rows in cells])
+    for cell, rows in zip(page.locator(".heat td").all(), cells, strict=True):
+        expect(cell).to_have_attribute("title", re.compile(f": {rows:,} rows$"))
 
 
 def test_the_stages_of_a_live_query_clear_when_its_reader_catches_up(page, server):
