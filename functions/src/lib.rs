@@ -10,6 +10,7 @@
 mod everyday;
 mod kernel;
 mod partitions;
+mod plans;
 mod sliding;
 mod support;
 mod types;
@@ -17,6 +18,7 @@ mod uuid;
 
 use datafusion::execution::SessionStateBuilder;
 
+pub use plans::rewrite_plan;
 pub use support::{LIKE_PATTERN, single_row};
 pub use types::{DOUBLE_DIGITS, Exact, ZonedTypes, check_all, is_far, prepare_view};
 

@@ -23,6 +23,8 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
+use crate::plans::rewrite_plan;
+
 const BYTES: usize = 16;
 const UUID: DataType = DataType::FixedSizeBinary(BYTES as i32);
 
@@ -60,7 +62,7 @@ impl AnalyzerRule for UuidsAndText {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        plan.transform_up_with_subqueries(convert_in_node).data()
+        rewrite_plan(plan, &mut convert_in_node).data()
     }
 }
 

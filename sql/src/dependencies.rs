@@ -19,6 +19,7 @@ use datafusion::logical_expr::utils::passthrough_field_index;
 use datafusion::logical_expr::{Aggregate, LogicalPlan};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::sql::sqlparser::ast::TableFactor;
+use flightx_functions::rewrite_plan;
 
 #[derive(Debug, Default)]
 pub(crate) struct TrueDependencies {
@@ -60,7 +61,7 @@ impl OptimizerRule for TrueDependencies {
 fn correct_all(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     // After the first change, a schema further up may be out of date.
     let mut has_changed = false;
-    plan.transform_up_with_subqueries(|mut node| {
+    rewrite_plan(plan, &mut |mut node| {
         if has_changed {
             node = node.recompute_schema()?;
         }

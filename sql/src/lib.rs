@@ -4,7 +4,7 @@
 //! text -> statement (flightx's own statements, and limits)
 //!      -> plan -> clauses (honoured or refused) -> bind (names, USING, PIVOT) -> DataFusion's planner
 //!              -> rewrite (subqueries, shared CTEs)
-//!      -> partitioning (for a named exchange) -> optimize
+//!      -> parameters -> partitioning (for a named exchange) -> optimize
 //! ```
 //!
 //! The server calls [`parse`], carries out flightx's own statements itself, and gives the others to
@@ -20,6 +20,7 @@ mod literals;
 mod optimize;
 mod options;
 mod order;
+mod parameters;
 mod partitioning;
 mod plan;
 mod rewrite;
@@ -30,6 +31,7 @@ mod walk;
 pub use language::with_language;
 pub use optimize::optimize;
 pub use order::{OrderKeys, is_ordered};
+pub use parameters::{bind_parameters, parameter_schema};
 pub use partitioning::{ExchangeRows, key_places, unique_names};
 pub use plan::{Planned, plan};
 pub use statement::{

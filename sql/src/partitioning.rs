@@ -13,6 +13,8 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Projection};
 use flightx_tables::Access;
 use flightx_tables::names::{fold, resolve_name};
+use futures::FutureExt;
+use futures::future::BoxFuture;
 
 use crate::bind::Catalog;
 use crate::optimize::optimize;
@@ -132,13 +134,17 @@ impl ExchangeRows<'_> {
         Ok(())
     }
 
-    async fn plan(&self, sql: &str, rows: LogicalPlan) -> Result<LogicalPlan> {
-        let Statement::DataFusion(syntax) = parse(sql, self.state.config_options())? else {
-            return internal_err!("an exchange's query is not a query");
+    /// Boxed, or the crate that awaits it would compile the walk over sqlparser's syntax again.
+    fn plan<'a>(&'a self, sql: &'a str, rows: LogicalPlan) -> BoxFuture<'a, Result<LogicalPlan>> {
+        let planning = async move {
+            let Statement::DataFusion(syntax) = parse(sql, self.state.config_options())? else {
+                return internal_err!("an exchange's query is not a query");
+            };
+            let catalog =
+                Catalog::new(self.state).with_path("$rows", Arc::new(ViewTable::new(rows, None)));
+            plan_with(catalog, self.access, *syntax.0).await.map_err(without_position)
         };
-        let catalog =
-            Catalog::new(self.state).with_path("$rows", Arc::new(ViewTable::new(rows, None)));
-        plan_with(catalog, self.access, *syntax.0).await.map_err(without_position)
+        planning.boxed()
     }
 }
 

@@ -16,6 +16,7 @@ use datafusion::optimizer::AnalyzerRule;
 
 use super::comparisons::Comparisons;
 use super::{decimals, floats, groups, integers, mixed, sum, timestamps, zones};
+use crate::plans::rewrite_plan;
 use crate::sliding;
 
 #[derive(Debug)]
@@ -30,7 +31,7 @@ impl AnalyzerRule for BeforeCoercion {
         let session_zone = zones::session_zone(options);
         // After the first change, a schema further up may be out of date.
         let mut has_changed = false;
-        let rewrite = |mut node: LogicalPlan| {
+        let mut rewrite = |mut node: LogicalPlan| {
             let schema = input_schema(&node);
             let comparisons = Comparisons { schema: &schema, session_zone };
             has_changed |= align_node(&mut node, &comparisons)?;
@@ -43,7 +44,7 @@ impl AnalyzerRule for BeforeCoercion {
                 false => Ok(node),
             }
         };
-        plan.transform_up_with_subqueries(rewrite).data()
+        rewrite_plan(plan, &mut rewrite).data()
     }
 }
 
@@ -64,7 +65,7 @@ impl AnalyzerRule for AfterCoercion {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let rewrite = |node: LogicalPlan| {
+        let mut rewrite = |node: LogicalPlan| {
             let schema = input_schema(&node);
             let node = rewrite_exprs(node, &|expr| {
                 let is_checked = integers::check(expr, &schema)
@@ -76,7 +77,7 @@ impl AnalyzerRule for AfterCoercion {
             })?;
             node.transform_data(groups::unite_equals)
         };
-        plan.transform_up_with_subqueries(rewrite).data()
+        rewrite_plan(plan, &mut rewrite).data()
     }
 }
 

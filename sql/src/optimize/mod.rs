@@ -19,6 +19,7 @@ use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::replace_distinct_aggregate::ReplaceDistinctWithAggregate;
 use datafusion::optimizer::{Optimizer, OptimizerRule};
+use flightx_functions::rewrite_plan;
 
 use self::filters::PushDownSafeFilters;
 use self::null_safe::{ExtractStrictKeys, add_null_safe_keys};
@@ -49,9 +50,9 @@ fn trusts_dependencies(name: &str) -> bool {
 
 pub fn optimize(state: &SessionState, plan: &LogicalPlan) -> Result<LogicalPlan> {
     let optimized = state.optimize(plan).map_err(for_user)?;
-    let finish = |node| match node {
+    let mut finish = |node| match node {
         LogicalPlan::Join(join) => add_null_safe_keys(join),
         other => Ok(Transformed::no(other)),
     };
-    optimized.transform_up_with_subqueries(finish).data()
+    rewrite_plan(optimized, &mut finish).data()
 }

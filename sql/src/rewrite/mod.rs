@@ -12,6 +12,7 @@ mod volatile_keys;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TransformedResult;
 use datafusion::logical_expr::{LogicalPlan, WriteOp};
+use flightx_functions::rewrite_plan;
 
 pub(crate) use self::names::reveal_names;
 use self::subqueries::Unnester;
@@ -24,11 +25,11 @@ pub(crate) fn correct(plan: LogicalPlan, repeated_ctes: &[String]) -> Result<Log
     }
     let plan = sharing::inline_steady_ctes(plan, repeated_ctes)?;
     let unnester = Unnester::default();
-    let mend = |node| {
+    let mut mend = |node| {
         multisets::count_copies(node)?
             .transform_data(|node| unnester.unnest(node))?
             .transform_data(unions::share_names)?
             .transform_data(volatile_keys::draw_once)
     };
-    plan.transform_up_with_subqueries(mend).data()
+    rewrite_plan(plan, &mut mend).data()
 }

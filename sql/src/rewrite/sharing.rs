@@ -13,6 +13,7 @@ use datafusion::logical_expr::{
     Distinct, Expr, ExprSchemable, LogicalPlan, MaterializedCte, MaterializedCteId,
     MaterializedCtePlan, MaterializedCteScan, TableType, WindowFrameUnits,
 };
+use flightx_functions::rewrite_plan;
 
 /// Whatever the order of their rows, these give one value.
 const STEADY_FUNCTIONS: [&str; 14] = [
@@ -37,11 +38,11 @@ pub(super) fn inline_steady_ctes(plan: LogicalPlan, names: &[String]) -> Result<
     if names.is_empty() {
         return Ok(plan);
     }
-    let inline = |node| match node {
+    let mut inline = |node| match node {
         LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(cte))
             if names.contains(&cte.name) && !may_vary(&cte.cte)? =>
         {
-            let put_in = |node| match node {
+            let mut put_in = |node| match node {
                 LogicalPlan::MaterializedCte(MaterializedCtePlan::Scan(scan))
                     if scan.id == cte.id =>
                 {
@@ -49,13 +50,12 @@ pub(super) fn inline_steady_ctes(plan: LogicalPlan, names: &[String]) -> Result<
                 }
                 other => Ok(Transformed::no(other)),
             };
-            let inlined =
-                LogicalPlan::clone(&cte.continuation).transform_up_with_subqueries(put_in)?;
+            let inlined = rewrite_plan(LogicalPlan::clone(&cte.continuation), &mut put_in)?;
             Ok(Transformed::yes(inlined.data))
         }
         other => Ok(Transformed::no(other)),
     };
-    plan.transform_up_with_subqueries(inline).data()
+    rewrite_plan(plan, &mut inline).data()
 }
 
 /// The rows that a rewrite is going to read twice.

@@ -11,7 +11,7 @@ use flightx_planner::plan::nullable;
 use flightx_sql::{Planned, Statement};
 
 use super::planning::yields_rows;
-use super::{Caller, answer, parameters};
+use super::{Caller, answer};
 use crate::Result;
 use crate::coordinator::listings;
 
@@ -50,5 +50,5 @@ pub(super) async fn describe(caller: Caller, sql: String) -> Result<(SchemaRef, 
         state.analyzer().execute_and_check(plan.clone(), state.config_options(), |_, _| {});
     let typed = analyzed.as_ref().unwrap_or(&plan);
     let rows = has_rows.then(|| plain_schema(&nullable(typed.schema().inner())));
-    Ok((fixed.or(rows).unwrap_or(nothing), parameters::schema(&plan)?))
+    Ok((fixed.or(rows).unwrap_or(nothing), flightx_sql::parameter_schema(&plan)?))
 }

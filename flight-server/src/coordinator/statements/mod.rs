@@ -10,7 +10,6 @@ mod changes;
 mod describe;
 mod exchanges;
 mod keys;
-mod parameters;
 mod planning;
 mod request;
 

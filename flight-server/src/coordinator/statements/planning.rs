@@ -14,10 +14,10 @@ use flightx_planner::plan::{ResultEndpoints, Settings};
 use flightx_sql::{Explain, Planned, Statement, Syntax};
 use flightx_tables::copy::CopyTarget;
 
+use super::Statements;
 use super::answer::{AbortOnDrop, Answer, PendingQuery};
 use super::exchanges::NewExchange;
 use super::request::Request;
-use super::{Statements, parameters};
 use crate::coordinator::homes::Placement;
 use crate::coordinator::scheduler::{Admission, EarlyPlan, Job};
 use crate::{Error, Result};
@@ -207,7 +207,7 @@ impl Request {
                 .await?
                 .into_unoptimized_plan();
         }
-        parameters::bind(plan, &self.parameters)
+        Ok(flightx_sql::bind_parameters(plan, &self.parameters)?)
     }
 
     fn optimized(&self, state: SessionState, plan: &LogicalPlan) -> Result<Job> {

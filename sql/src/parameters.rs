@@ -6,25 +6,26 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::ScalarValue;
+use datafusion::common::{DataFusionError, Result, ScalarValue};
 use datafusion::logical_expr::{LogicalPlan, Projection, WriteOp, cast};
 use flightx_exchange::internal::plain_schema;
-
-use crate::{Error, Result};
 
 /// The highest `$n`. Values are bound by position, so one that is skipped still takes a value.
 fn count(plan: &LogicalPlan) -> Result<usize> {
     plan.get_parameter_names()?.iter().try_fold(0, |count, name| {
         let position = name.strip_prefix('$').and_then(|digits| digits.parse::<u16>().ok());
         let position = position.filter(|position| *position > 0).ok_or_else(|| {
-            Error::invalid(format!("a parameter is ?, or $1 to ${}, and not {name}", u16::MAX))
+            DataFusionError::Plan(format!(
+                "a parameter is ?, or $1 to ${}, and not {name}",
+                u16::MAX
+            ))
         })?;
         Ok(count.max(position.into()))
     })
 }
 
 /// A parameter whose type cannot be told is announced as text, and takes a value of any type.
-pub(super) fn schema(plan: &LogicalPlan) -> Result<Schema> {
+pub fn parameter_schema(plan: &LogicalPlan) -> Result<Schema> {
     let mut types = plan.get_parameter_types()?;
     let fields = (1..=count(plan)?).map(|position| {
         let name = format!("${position}");
@@ -34,15 +35,15 @@ pub(super) fn schema(plan: &LogicalPlan) -> Result<Schema> {
     Ok(Schema::clone(&plain_schema(&Schema::new(fields.collect::<Vec<_>>()))))
 }
 
-pub(super) fn bind(plan: LogicalPlan, values: &[ScalarValue]) -> Result<LogicalPlan> {
+pub fn bind_parameters(plan: LogicalPlan, values: &[ScalarValue]) -> Result<LogicalPlan> {
     match (count(&plan)?, values.len()) {
         (0, 0) => Ok(plan),
         (wanted, given) if wanted == given => {
-            Ok(with_column_casts(plan)?.with_param_values(values.to_vec())?)
+            with_column_casts(plan)?.with_param_values(values.to_vec())
         }
         (wanted, given) => {
             let plural = if wanted == 1 { "" } else { "s" };
-            Err(Error::invalid(format!(
+            Err(DataFusionError::Plan(format!(
                 "the statement has {wanted} parameter{plural}, but is bound to {given}"
             )))
         }
