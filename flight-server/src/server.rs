@@ -8,6 +8,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -146,6 +148,15 @@ impl ServerBuilder {
 
     /// Opens the tables, and returns once the workers inside the process have joined.
     pub async fn start(self) -> Result<Server> {
+        self.start_boxed().await
+    }
+
+    /// Without the box, every crate that awaits `start` would compile half of the server again.
+    fn start_boxed(self) -> BoxFuture<'static, Result<Server>> {
+        self.start_process().boxed()
+    }
+
+    async fn start_process(self) -> Result<Server> {
         let process = Process::start(&self.node)?;
         let drain_timeout = self.node.drain_timeout;
         let resources = Arc::clone(&process.resources);

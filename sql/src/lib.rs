@@ -33,7 +33,7 @@ pub use optimize::optimize;
 pub use order::{OrderKeys, is_ordered};
 pub use parameters::{bind_parameters, parameter_schema};
 pub use partitioning::{ExchangeRows, key_places, unique_names};
-pub use plan::{Planned, plan};
+pub use plan::{Planned, apply, plan};
 pub use statement::{
     ExchangeSpec, Explain, Format, INTERNAL_PREFIX, Listing, MAX_SQL_BYTES, Partitioning,
     Statement, Syntax, check_length, for_display, parse, too_deep,

@@ -7,6 +7,7 @@
 use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement as PlanStatement};
+use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::planner::{ParserOptions, SqlToRel};
 use datafusion::sql::sqlparser::ast;
@@ -48,6 +49,13 @@ pub fn plan<'a>(
         }
     };
     planning.boxed()
+}
+
+/// Carries out a definition or a command such as SET, and returns the plan that is left to run.
+///
+/// It is boxed, or the crate that awaits it would compile DataFusion's optimizer again.
+pub fn apply(context: &SessionContext, plan: LogicalPlan) -> BoxFuture<'_, Result<LogicalPlan>> {
+    async move { Ok(context.execute_logical_plan(plan).await?.into_unoptimized_plan()) }.boxed()
 }
 
 async fn plan_copy(

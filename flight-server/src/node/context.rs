@@ -25,7 +25,7 @@ impl SessionForTasks {
         let session = SessionContext::new_with_state(defaults.clone());
         for (variable, value) in spec.changed_settings.iter().cloned() {
             let set = Statement::SetVariable(SetVariable { variable, value });
-            session.execute_logical_plan(LogicalPlan::Statement(set)).await?;
+            flightx_sql::apply(&session, LogicalPlan::Statement(set)).await?;
         }
         let mut state = session.state();
         optimizer::configure(state.config_mut().options_mut(), spec.drivers);

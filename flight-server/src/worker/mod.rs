@@ -11,6 +11,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -75,6 +77,15 @@ impl WorkerBuilder {
 
     /// Returns once the worker has joined. It tries for ten seconds to reach the coordinator.
     pub async fn start(self) -> Result<Worker> {
+        self.start_boxed().await
+    }
+
+    /// Boxed so that it is compiled here, and not in every crate that awaits `start`.
+    fn start_boxed(self) -> BoxFuture<'static, Result<Worker>> {
+        self.start_process().boxed()
+    }
+
+    async fn start_process(self) -> Result<Worker> {
         let process = Process::start(&self.node)?;
         let draining = CancellationToken::new();
         let resources = Arc::clone(&process.resources);

@@ -116,7 +116,7 @@ impl Session {
         {
             Settings::check(&set.variable, &set.value)?;
         }
-        let done = self.context.execute_logical_plan(LogicalPlan::Statement(statement)).await;
+        let done = flightx_sql::apply(&self.context, LogicalPlan::Statement(statement)).await;
         // Some of DataFusion's refusals do not say which setting they are about.
         done.map_err(Error::from).map_err(|error| match setting {
             Some(name) if !error.to_string().contains(&name) => {

@@ -126,8 +126,7 @@ impl Running<'_> {
         let pages = typed_pages(&collected, &schema)?;
         keys::check(&create.constraints, &schema, &pages)?;
         create.input = scan_of(pages, schema)?;
-        context
-            .execute_logical_plan(LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(create)))
+        flightx_sql::apply(context, LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(create)))
             .await?;
         let table = context.table_provider(name).await?;
         self.request.statements.catalog.keep_while_used(&table, collected);

@@ -37,7 +37,7 @@ pub(super) async fn describe(caller: Caller, sql: String) -> Result<(SchemaRef, 
             return Ok((nothing, Schema::empty()));
         }
         Planned::Plan(plan @ LogicalPlan::Statement(Command::Execute(_))) => {
-            (context.execute_logical_plan(plan).await?.into_unoptimized_plan(), true)
+            (flightx_sql::apply(context, plan).await?, true)
         }
         Planned::Plan(plan) => {
             let has_rows = yields_rows(&plan);

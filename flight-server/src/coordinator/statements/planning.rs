@@ -135,8 +135,8 @@ impl Request {
     async fn define(&self, definition: DdlStatement) -> Result<Next> {
         let name = definition.name().to_owned();
         let context = &self.caller.session.context;
-        let left = context.execute_logical_plan(LogicalPlan::Ddl(definition)).await?;
-        if matches!(left.logical_plan(), LogicalPlan::Ddl(_)) {
+        let left = flightx_sql::apply(context, LogicalPlan::Ddl(definition)).await?;
+        if matches!(left, LogicalPlan::Ddl(_)) {
             return Err(Error::invalid(format!("{name} is not supported")));
         }
         self.statements.history.settled().await;
@@ -199,13 +199,7 @@ impl Request {
     /// With the values of its parameters.
     async fn bound(&self, mut plan: LogicalPlan) -> Result<LogicalPlan> {
         if matches!(plan, LogicalPlan::Statement(Command::Execute(_))) {
-            plan = self
-                .caller
-                .session
-                .context
-                .execute_logical_plan(plan)
-                .await?
-                .into_unoptimized_plan();
+            plan = flightx_sql::apply(&self.caller.session.context, plan).await?;
         }
         Ok(flightx_sql::bind_parameters(plan, &self.parameters)?)
     }
