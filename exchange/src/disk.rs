@@ -44,6 +44,11 @@ impl SpillStore {
         Self(Arc::new(Quota { dir: dir.into(), limit_bytes, used_bytes: AtomicU64::new(0) }))
     }
 
+    #[doc(hidden)]
+    pub fn dir(&self) -> &std::path::Path {
+        &self.0.dir
+    }
+
     /// The size of the files that exist now.
     pub fn used_bytes(&self) -> u64 {
         self.0.used_bytes.load(Relaxed)
@@ -67,11 +72,12 @@ impl Drop for Segment {
 
 /// One page on disk, as the IPC messages of its dictionaries and rows.
 #[derive(Clone, Debug)]
-pub(crate) struct Extent {
+pub struct Extent {
     segment: Arc<Segment>,
     /// The message that would come before them in a stream.
     schema: Arc<Buffer>,
     offset: u64,
+    /// On disk.
     pub bytes: usize,
 }
 
@@ -93,7 +99,7 @@ fn decode(decoder: &mut StreamDecoder, mut bytes: Buffer) -> io::Result<Option<R
 }
 
 /// Reads pages that have the same schema. Blocks on the disk.
-pub(crate) fn read_pages(extents: &[Extent]) -> Result<Vec<RecordBatch>> {
+pub fn read_pages(extents: &[Extent]) -> Result<Vec<RecordBatch>> {
     let mut decoder = StreamDecoder::new();
     let read = |extent: &Extent| {
         extent.read(&mut decoder).map_err(|cause| {
@@ -146,20 +152,23 @@ impl Format {
     }
 }
 
-/// As an IPC stream has it: a marker, the header's length, the header and the body. The body is
-/// aligned, so that arrays can point into it.
-fn put_in_stream(message: &Message, stream: &mut Vec<u8>) {
+/// What comes before a message's body in an IPC stream: a marker, the header's length and the header.
+/// It leaves the body aligned, so that arrays can point into that.
+pub(crate) fn stream_header(message: &Message) -> Vec<u8> {
     let header = &message.head.data_header;
     let padded_bytes = (8 + header.len()).next_multiple_of(64) - 8;
-    stream.extend([0xff; 4]);
-    stream.extend((padded_bytes as u32).to_le_bytes());
-    stream.extend_from_slice(header);
-    stream.resize(stream.len() + padded_bytes - header.len(), 0);
+    let mut bytes = [&[0xff; 4], &(padded_bytes as u32).to_le_bytes(), &header[..]].concat();
+    bytes.resize(8 + padded_bytes, 0);
+    bytes
+}
+
+fn put_in_stream(message: &Message, stream: &mut Vec<u8>) {
+    stream.extend(stream_header(message));
     message.body.iter().for_each(|piece| stream.extend_from_slice(piece));
 }
 
 /// Appends one buffer's pages to the store.
-pub(crate) struct Appender {
+pub struct Appender {
     quota: Arc<Quota>,
     /// Weak, so that a segment whose pages have all been read disappears at once.
     current: Weak<Segment>,
@@ -169,6 +178,7 @@ pub(crate) struct Appender {
 }
 
 impl Appender {
+    /// It makes no file until it has a page.
     pub fn new(store: &SpillStore) -> Self {
         let quota = Arc::clone(&store.0);
         Self { quota, current: Weak::new(), format: None, unwritten: Vec::new() }
@@ -184,7 +194,8 @@ impl Appender {
         let within = |used: u64| used.checked_add(bytes as u64).filter(|sum| sum <= limit_bytes);
         if used_bytes.fetch_update(Relaxed, Relaxed, within).is_err() {
             self.unwritten.truncate(start);
-            let message = format!("the spill limit of {limit_bytes} bytes is reached");
+            let dir = self.quota.dir.display();
+            let message = format!("the spill limit of {limit_bytes} bytes is reached in {dir}");
             return Err(io::Error::other(message));
         }
         let offset = segment.bytes.fetch_add(bytes as u64, Relaxed);

@@ -43,14 +43,17 @@
 mod buffer;
 mod client;
 mod conform;
+mod deadline;
 mod disk;
 mod error;
 #[doc(hidden)]
 pub mod kernel;
 mod memory;
 mod service;
+mod spool;
 mod sync;
 mod transport;
+mod watched;
 mod wire;
 
 pub use buffer::{
@@ -70,12 +73,14 @@ pub use wire::{Compression, MAX_MESSAGE_BYTES};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::buffer::Routing;
-    pub use crate::client::until_released;
+    pub use crate::client::{Outage, until_released};
     pub use crate::conform::conform;
-    pub use crate::disk::StagedPages;
+    pub use crate::disk::{Appender, Extent, StagedPages, read_pages};
     pub use crate::error::{is_cancellation, panic_text};
-    pub use crate::service::{act, serve_plain, ticket_lane};
-    pub use crate::transport::{accept, serve_connection};
+    pub use crate::service::{act, serve_plain, serve_skipping, ticket_lane, ticket_row};
+    pub use crate::spool::{SpoolEncoder, decode_spooled};
+    pub use crate::transport::{SILENCE, accept, serve_connection};
+    pub use crate::watched::watched_channel;
     pub use crate::wire::action::LaneAction;
     pub use crate::wire::ipc::{Decoded, Decoder};
     pub use crate::wire::message::Message;

@@ -133,10 +133,34 @@ pub fn serve_plain(buffer: &OutputBuffer, lane: usize) -> Result<Messages> {
     serve_from_row(buffer, lane, 0)
 }
 
+/// As [`serve_plain`], without the lane's first `rows`, which are read and dropped.
+pub fn serve_skipping(buffer: &OutputBuffer, lane: usize, rows: u64) -> Result<Messages> {
+    let mut left = usize::try_from(rows).unwrap_or(usize::MAX);
+    let rest = buffer.plain_reader(lane)?.try_filter_map(move |page| {
+        let skipped = left.min(page.num_rows());
+        left -= skipped;
+        let rest = page.slice(skipped, page.num_rows() - skipped);
+        std::future::ready(Ok((rest.num_rows() > 0).then_some(rest)))
+    });
+    serve_pages(buffer, lane, rest.boxed())
+}
+
+/// The row from which a ticket reads, unless it is an exchange client's.
+pub fn ticket_row(ticket: &[u8]) -> Result<Option<u64>> {
+    Ticket::parse(ticket).map(|ticket| ticket.resume.is_none().then_some(ticket.from_row))
+}
+
 fn serve_from_row(buffer: &OutputBuffer, lane: usize, from_row: u64) -> Result<Messages> {
+    serve_pages(buffer, lane, buffer.open(lane, Mode::Plain { from_row })?.boxed())
+}
+
+fn serve_pages(
+    buffer: &OutputBuffer,
+    lane: usize,
+    reader: BoxStream<'static, Result<arrow::array::RecordBatch>>,
+) -> Result<Messages> {
     let schema = plain_schema(buffer.schema());
     let mut encoder = Encoder::new(Arc::clone(&schema), Compression::None)?;
-    let reader = buffer.open(lane, Mode::Plain { from_row })?;
     let first = encoder.schema();
     let pieces: Box<dyn Iterator<Item = _> + Send> = Box::new(std::iter::empty());
     let state = (reader, pieces, schema);

@@ -22,7 +22,7 @@ use tower::layer::util::{Identity, Stack};
 use tower::{BoxError, Service, ServiceExt};
 
 use crate::DirectPages;
-use crate::wire::send::{SMALL_PIECE_BYTES, take_over};
+use crate::deadline::{answer_by, deadline_of};
 
 /// With the default of 16 KiB, a page costs 64 frames and as many system calls.
 const FRAME_BYTES: u32 = 4 << 20;
@@ -33,6 +33,8 @@ const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 const RESET_STREAMS: usize = 4 * crate::MAX_LANES;
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(6);
+/// A peer that is pinged, and sends nothing for this long, is gone.
+pub const SILENCE: Duration = PING_INTERVAL.saturating_add(PING_TIMEOUT);
 
 /// A tonic server whose frames and windows suit pages. It copies columns under 128 KiB once, which
 /// [`ExchangeService::serve`](crate::ExchangeService::serve) does not.
@@ -77,8 +79,9 @@ pub async fn serve_connection<S, B>(
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     let service = service_fn(move |request: http::Request<Incoming>| {
+        let deadline = deadline_of(request.headers());
         let response = service.clone().oneshot(request.map(Body::new));
-        response.map_ok(|response| take_over(response.map(Body::new), SMALL_PIECE_BYTES))
+        answer_by(deadline, response.map_ok(|response| response.map(Body::new)))
     });
     let connection = http2::Builder::new(TokioExecutor::new())
         .max_frame_size(FRAME_BYTES)

@@ -65,10 +65,9 @@ impl WorkerConnections {
 }
 
 fn service(endpoint: Endpoint) -> FlightServiceClient<Channel> {
-    let endpoint = tuned_endpoint(endpoint)
-        .initial_stream_window_size(WINDOW_BYTES)
-        .keep_alive_timeout(PING_TIMEOUT);
-    FlightServiceClient::new(endpoint.connect_lazy()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    let endpoint = tuned_endpoint(endpoint).initial_stream_window_size(WINDOW_BYTES);
+    FlightServiceClient::new(flightx_exchange::internal::watched_channel(endpoint, PING_TIMEOUT))
+        .max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
 /// The result of a statement. It ends only when the server has said that it is whole, and dropping

@@ -73,6 +73,12 @@ impl Error {
         Self::unavailable("the server is shutting down")
     }
 
+    pub(crate) fn no_spool() -> Self {
+        Self::invalid(
+            "retry = 'task' needs a spool; start flightx with --spool, and a folder that all nodes see or an s3:// URL",
+        )
+    }
+
     /// What a reader gets that is still at a task's buffer when its query is over.
     pub(crate) fn query_ended() -> Self {
         Self::cancelled("the query has ended")

@@ -14,7 +14,9 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::coordinator::{Catalog, Coordinator, Limits, OwnAddress, StartingTables, TableSource};
+use crate::coordinator::{
+    Catalog, Coordinator, Limits, OwnAddress, Spool, StartingTables, TableSource,
+};
 use crate::node::listener::{self, Port};
 use crate::node::{Node, Process, Resources};
 use crate::security::{Gate, Token, Trust};
@@ -35,6 +37,7 @@ pub struct ServerBuilder {
     node: NodeOptions,
     tables: StartingTables,
     settings: Vec<(String, String)>,
+    spool: Option<String>,
     limits: Limits,
     private: bool,
 }
@@ -116,6 +119,12 @@ impl ServerBuilder {
         self
     }
 
+    /// Where tasks leave their output under `retry = 'task'`: a folder that all nodes see, or an `s3://` URL.
+    pub fn spool(mut self, location: impl Into<String>) -> Self {
+        self.spool = Some(location.into());
+        self
+    }
+
     /// The queries that may run at once. The default is 16.
     pub fn max_queries(mut self, queries: usize) -> Self {
         self.limits.max_queries = queries;
@@ -153,18 +162,17 @@ impl ServerBuilder {
 
     /// Without the box, every crate that awaits `start` would compile half of the server again.
     fn start_boxed(self) -> BoxFuture<'static, Result<Server>> {
-        self.start_process().boxed()
-    }
-
-    async fn start_process(self) -> Result<Server> {
-        let process = Process::start(&self.node)?;
-        let drain_timeout = self.node.drain_timeout;
-        let resources = Arc::clone(&process.resources);
-        let serving = TaskTracker::new();
-        let (coordinator, ui_url) =
-            process.resources.on_io(self.launch(resources, serving.clone())).await?;
-        serving.close();
-        Ok(Server { ui_url, coordinator, drain_timeout, serving, _process: process })
+        let starting = async move {
+            let process = Process::start(&self.node)?;
+            let drain_timeout = self.node.drain_timeout;
+            let resources = Arc::clone(&process.resources);
+            let serving = TaskTracker::new();
+            let (coordinator, ui_url) =
+                process.resources.on_io(self.launch(resources, serving.clone())).await?;
+            serving.close();
+            Ok(Server { ui_url, coordinator, drain_timeout, serving, _process: process })
+        };
+        starting.boxed()
     }
 
     async fn launch(
@@ -179,12 +187,21 @@ impl ServerBuilder {
         }
         let ui = self.bind_ui().await?;
         let port = Port::bind(address)?;
-        let catalog = Catalog::open(resources.state.clone(), self.settings, self.tables);
+        let catalog = Catalog::open(
+            resources.state.clone(),
+            self.settings,
+            self.spool.is_some(),
+            self.tables,
+        );
         let catalog = resources.on_own_thread(catalog).await?;
+        let spool = match &self.spool {
+            Some(location) => Some(Spool::open(location, &resources).await?),
+            None => None,
+        };
         let url = listener::url_of(port.address, resources.tls.is_on());
         let own = OwnAddress { url, advertised: self.advertise };
         let node = Node::new(&resources, gate.clone(), None);
-        let coordinator = Coordinator::start(Arc::clone(&node), own, catalog, self.limits);
+        let coordinator = Coordinator::start(Arc::clone(&node), own, catalog, spool, self.limits);
         let closing = &coordinator.closing;
         serving.spawn(front::serve(port, node, Some(Arc::clone(&coordinator)), closing.clone()));
         for _ in 0..self.workers {
@@ -237,6 +254,7 @@ impl Server {
             node: NodeOptions::default(),
             tables: StartingTables::default(),
             settings: Vec::new(),
+            spool: None,
             limits: Limits::default(),
             private: false,
         }
@@ -283,12 +301,16 @@ impl Server {
         }
     }
 
-    /// Fails whatever still runs, and removes the spill files.
+    /// Fails whatever still runs, and removes its files from the spill folder and the spool.
     pub async fn stop(self) {
         let was_busy = self.coordinator.is_busy();
         self.coordinator.stop();
         if was_busy {
             let _ = timeout(FAREWELL, self.coordinator.drain()).await;
+        }
+        if let Some(spool) = self.coordinator.scheduler.spool.clone() {
+            let _ =
+                self.coordinator.node.resources.io.spawn(async move { spool.close().await }).await;
         }
     }
 }

@@ -3,14 +3,17 @@
 //! `types` and `uuid` change how DataFusion compares and calculates, `everyday` adds the functions that
 //! people bring from other engines, and `support` those that flightx's own rewrites need. `sliding` runs
 //! aggregates over moving window frames, and `partitions` tells a row's partition in a named exchange.
-//! All of it is installed in a node's one registry, and nothing
-//! here parses SQL. This crate is the inside of the `flightx` server, and its items are not a
+//! `growing` and `scope` keep a function within its query's memory and life.
+//! All of it is installed in a node's one registry, and nothing here parses SQL.
+//! This crate is the inside of the `flightx` server, and its items are not a
 //! stable API.
 
 mod everyday;
+mod growing;
 mod kernel;
 mod partitions;
 mod plans;
+mod scope;
 mod sliding;
 mod support;
 mod types;
@@ -19,10 +22,12 @@ mod uuid;
 use datafusion::execution::SessionStateBuilder;
 
 pub use plans::rewrite_plan;
+pub use scope::Scope;
 pub use support::{LIKE_PATTERN, single_row};
 pub use types::{DOUBLE_DIGITS, Exact, ZonedTypes, check_all, is_far, prepare_view};
 
 pub fn install(builder: SessionStateBuilder) -> SessionStateBuilder {
     // `everyday` builds on the `sum` of `types`, and the rule of `uuid` must come before all others.
-    uuid::install(support::install(everyday::install(types::install(builder))))
+    let builder = everyday::install(types::install(growing::install(builder)));
+    uuid::install(support::install(builder))
 }

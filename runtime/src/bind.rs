@@ -14,9 +14,10 @@ use flightx_planner::plan::{Op, Plan, Runner, Step, is_understood};
 
 use crate::operators::{
     CollectKeys, Deal, ExchangeScan, KeepRows, KeptRows, LocalExchange, RemoteSource,
-    RuntimeFilter, Serve, TableScan, TableWriter, guard, like,
+    RuntimeFilter, Serve, TableScan, TableWriter, guard, hash_join, interruptible, like, window,
 };
 use crate::resources::TaskResources;
+use crate::spool::SpoolInput;
 
 pub(crate) struct Binder<'a> {
     resources: &'a Arc<TaskResources>,
@@ -25,11 +26,19 @@ pub(crate) struct Binder<'a> {
     pub runners: Vec<Arc<dyn Runner>>,
     /// The scans that wait for splits, by id.
     pub scans: HashMap<usize, Arc<TableScan>>,
+    /// The steps that wait for pages of the spool, by the fragment that they read.
+    pub inputs: HashMap<usize, Arc<SpoolInput>>,
 }
 
 impl<'a> Binder<'a> {
     pub fn new(resources: &'a Arc<TaskResources>, context: &'a TaskContext) -> Self {
-        Self { resources, context, runners: Vec::new(), scans: HashMap::new() }
+        Self {
+            resources,
+            context,
+            runners: Vec::new(),
+            scans: HashMap::new(),
+            inputs: HashMap::new(),
+        }
     }
 
     pub fn bind(&mut self, node: &Plan) -> Result<Plan> {
@@ -39,7 +48,11 @@ impl<'a> Binder<'a> {
         } else if is_understood(node) {
             let children = node.children().into_iter().map(|child| self.bind(child));
             let children = children.collect::<Result<_>>()?;
-            like::by_pieces(replace_children_if_necessary(Arc::clone(node), children)?)?
+            let operator =
+                like::by_pieces(replace_children_if_necessary(Arc::clone(node), children)?)?;
+            let operator =
+                hash_join::spilling(self.resources, interruptible::nested_loops(operator)?)?;
+            window::spilling(self.resources, operator)?
         } else if let Some(files) = file_scan(node) {
             // It promises an order, and so has kept its files.
             let scan = TableScan::of_own_files(self.resources, self.context, files)?;
@@ -66,6 +79,14 @@ impl<'a> Binder<'a> {
 
     fn runner(&mut self, step: &Step) -> Result<Option<Arc<dyn Runner>>> {
         let resources = self.resources;
+        if let Some(spool) = &resources.setup.spool
+            && let Some(fragment) =
+                step.source().or(spool.keeper.filter(|_| matches!(step.op, Op::KeptRows { .. })))
+        {
+            let input = Arc::new(SpoolInput::new(resources, &spool.folder, step, fragment)?);
+            self.inputs.insert(fragment, Arc::clone(&input));
+            return Ok(Some(input));
+        }
         let keyed =
             |filters: &[_]| filters.iter().copied().zip(step.exprs.iter().cloned()).collect();
         Ok(Some(match &step.op {

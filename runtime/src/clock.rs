@@ -16,6 +16,8 @@ use flightx_planner::plan::{Activity, Times};
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
+use crate::turns::{Turns, YoungWaiting};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Wait {
     Output,
@@ -25,7 +27,10 @@ pub(crate) enum Wait {
 
 /// One for each task.
 #[derive(Debug, Default)]
-pub(crate) struct Clock(Mutex<ClockState>);
+pub(crate) struct Clock {
+    state: Mutex<ClockState>,
+    pub turns: Turns,
+}
 
 #[derive(Debug, Default)]
 struct ClockState {
@@ -93,7 +98,7 @@ pub(crate) struct Waiting(Arc<Clock>, Wait);
 
 impl Drop for Waiting {
     fn drop(&mut self) {
-        self.0.0.lock().change(|state| {
+        self.0.state.lock().change(|state| {
             if let Some(index) = state.waits.iter().position(|wait| *wait == self.1) {
                 state.waits.swap_remove(index);
             }
@@ -102,21 +107,25 @@ impl Drop for Waiting {
 }
 
 impl Clock {
+    pub fn new(turns: Turns) -> Self {
+        Self { state: Mutex::default(), turns }
+    }
+
     pub fn start(&self) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.since = Some(Instant::now());
         state.times.activity = Activity::Busy;
     }
 
     pub fn stop(&self) {
         self.times();
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.since = None;
         state.times.activity = Activity::Finished;
     }
 
     pub fn times(&self) -> Times {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if let Some(since) = state.since {
             let is_running = state.running_drivers > 0;
             state.charge(since, is_running);
@@ -134,7 +143,7 @@ impl Clock {
         if poll.is_ready() {
             *waiting = None;
         } else if waiting.is_none() {
-            self.0.lock().change(|state| state.waits.push(wait));
+            self.state.lock().change(|state| state.waits.push(wait));
             *waiting = Some(Waiting(Arc::clone(self), wait));
         }
         poll
@@ -161,12 +170,19 @@ impl Clock {
         async move {
             let mut future = pin!(future);
             let waker = Waker::from(Arc::clone(&driver.0));
+            let mut last_turn = Instant::now();
             poll_fn(|cx| {
                 driver.0.inner.register(cx.waker());
-                driver.0.update(|state| (state.woken, state.polling) = (false, true));
-                let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
-                driver.0.update(|state| state.polling = false);
-                poll
+                let turn = driver.0.clock.turns.take(&mut last_turn, || {
+                    driver.0.update(|state| (state.woken, state.polling) = (false, true));
+                    let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
+                    driver.0.update(|state| state.polling = false);
+                    poll
+                });
+                turn.unwrap_or_else(|| {
+                    waker.wake_by_ref();
+                    Poll::Pending
+                })
             })
             .await
         }
@@ -187,6 +203,7 @@ struct DriverState {
     woken: bool,
     polling: bool,
     gone: bool,
+    young_waiting: Option<YoungWaiting>,
 }
 
 /// Notes that a driver is ready, and then wakes it.
@@ -205,8 +222,12 @@ impl DriverWaker {
         let before = counts(&state);
         update(&mut state);
         let after = counts(&state);
+        let is_waiting = after == [1, 0];
+        if is_waiting != (before == [1, 0]) {
+            state.young_waiting = is_waiting.then(|| self.clock.turns.waiting()).flatten();
+        }
         if before != after {
-            self.clock.0.lock().change(|clock| {
+            self.clock.state.lock().change(|clock| {
                 clock.ready_drivers = clock.ready_drivers + after[0] - before[0];
                 clock.running_drivers = clock.running_drivers + after[1] - before[1];
             });

@@ -1,10 +1,11 @@
 //! All that the runtime takes from DataFusion's wording: a metric's name, a memory consumer's name,
-//! and the texts of three errors.
+//! a window's debug text, and the texts of three errors.
 //!
 //! The compiler cannot tell when an upgrade changes one of these. `tests/compat.rs` can.
 
 use datafusion::common::DataFusionError;
 use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_plan::metrics::MetricsSet;
 
 /// The time that one of DataFusion's scans spent decoding, which is not in its compute time.
@@ -29,4 +30,9 @@ pub(crate) fn is_beyond_nanoseconds(error: &DataFusionError) -> bool {
 /// A decoder's error, without the prefix that Arrow and DataFusion each add.
 pub(crate) fn parquet_message(error: &DataFusionError) -> String {
     error.strip_backtrace().replace("Parquet error: Parquet error:", "Parquet error:")
+}
+
+/// Whether an aggregate over a window has a FILTER. DataFusion shows that nowhere else.
+pub(crate) fn has_filter(function: &dyn WindowExpr) -> bool {
+    format!("{function:?}").contains("filter: Some(")
 }

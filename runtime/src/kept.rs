@@ -12,9 +12,15 @@ use datafusion::execution::SpillFile;
 use datafusion::execution::memory_pool::MemoryReservation;
 use parking_lot::Mutex;
 
-/// By subplan and task.
+use crate::filters::FilterBoard;
+
 #[derive(Debug, Default)]
-pub struct KeptStore(Mutex<HashMap<(usize, usize), Parts>>);
+pub struct KeptStore {
+    /// By subplan and task.
+    parts: Mutex<HashMap<(usize, usize), Parts>>,
+    /// Under task retry a node is sent each runtime filter once, for all the tasks that it will run.
+    pub filters: Arc<FilterBoard>,
+}
 
 /// One from each driver of a task.
 type Parts = Vec<Arc<Part>>;
@@ -33,11 +39,11 @@ impl fmt::Debug for Part {
 
 impl KeptStore {
     pub(crate) fn add(&self, subplan: usize, task: usize, part: Part) {
-        self.0.lock().entry((subplan, task)).or_default().push(Arc::new(part));
+        self.parts.lock().entry((subplan, task)).or_default().push(Arc::new(part));
     }
 
     /// `None` if that task did not run here.
     pub(crate) fn parts(&self, subplan: usize, task: usize) -> Option<Parts> {
-        self.0.lock().get(&(subplan, task)).cloned()
+        self.parts.lock().get(&(subplan, task)).cloned()
     }
 }

@@ -16,13 +16,17 @@ mod filters;
 mod kept;
 mod memory;
 mod operators;
+mod pages;
 mod pool;
+mod queue;
 mod resources;
 mod sink;
+mod spool;
 mod stats;
 mod task;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 pub use errors::{explain_far_date, to_exchange_error};
 pub use filters::{FilterBoard, KeyFilter};
@@ -30,4 +34,5 @@ pub use kept::KeptStore;
 pub use memory::ExchangeMemory;
 pub use pool::Pool;
 pub use resources::{BufferSizes, Host, TaskSetup};
+pub use spool::{InputBatch, SpoolIndex, SpooledPage, Spooling, read_page};
 pub use task::Task;

@@ -35,19 +35,33 @@ impl ExchangeMemory {
         })
     }
 
+    /// The pool for one buffer outside any task. Its first request is for the pages that it needs.
+    pub fn for_buffer(self: &Arc<Self>) -> Arc<dyn flightx_exchange::MemoryPool> {
+        Arc::new(BufferMemory {
+            exchanges: Arc::clone(self),
+            has_its_floor: AtomicBool::new(false),
+        })
+    }
+
     fn grow(&self, bytes: usize, essential: bool) -> bool {
         (essential || self.reservation.size().saturating_add(bytes) <= self.share_bytes)
             && self.reservation.try_grow(bytes).is_ok()
     }
 }
 
-impl flightx_exchange::MemoryPool for ExchangeMemory {
+#[derive(Debug)]
+struct BufferMemory {
+    exchanges: Arc<ExchangeMemory>,
+    has_its_floor: AtomicBool,
+}
+
+impl flightx_exchange::MemoryPool for BufferMemory {
     fn try_grow(&self, bytes: usize) -> bool {
-        self.grow(bytes, false)
+        self.exchanges.grow(bytes, !self.has_its_floor.swap(true, Relaxed))
     }
 
     fn shrink(&self, bytes: usize) {
-        self.reservation.shrink(bytes);
+        self.exchanges.reservation.shrink(bytes);
     }
 }
 

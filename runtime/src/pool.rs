@@ -14,6 +14,9 @@ use parking_lot::Mutex;
 
 use crate::compat;
 
+/// The name of the memory that a hash join asks for before it builds. Refused, it spills.
+pub(crate) const JOIN_BUDGET: &str = "a join's build side";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Class {
     /// Fails when it is refused, or is an exchange, which has a share of its own.
@@ -109,7 +112,12 @@ impl MemoryPool for Pool {
             || held.saturating_add(bytes) <= allowance / usage.consumers.max(1)
             || held == 0;
         // The last part is kept for the operators that take the rows of a spill, and for new tasks.
-        let ceiling = self.limit_bytes - if class == Class::Firm { 0 } else { room / 8 };
+        let ceiling = match class {
+            // A table cannot be given back, so it leaves room for the operators above it.
+            Class::Firm if reservation.consumer().name() == JOIN_BUDGET => self.limit_bytes / 4 * 3,
+            Class::Firm => self.limit_bytes,
+            _ => self.limit_bytes - room / 8,
+        };
         if bytes == 0 || (is_within_class && used.saturating_add(bytes) <= ceiling) {
             usage.bytes += bytes;
             return Ok(());

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use datafusion::common::Result;
-use flightx_exchange::{Compression, OutputBuffer, Reader, Source};
+use flightx_exchange::{Compression, OutputBuffer, Reader, Source, SpillStore};
 use flightx_planner::plan::Settings;
 use futures::future::BoxFuture;
 
@@ -16,6 +16,7 @@ use crate::clock::Clock;
 use crate::filters::{FilterBoard, KeyFilter};
 use crate::kept::KeptStore;
 use crate::memory::TaskMemory;
+use crate::spool::Spooling;
 
 /// A task's only way to other tasks and to the scheduler.
 pub trait Host: Debug + Send + Sync {
@@ -27,6 +28,9 @@ pub trait Host: Debug + Send + Sync {
 
     /// Asks for more splits of a scan. They come through [`Task::add_splits`](crate::Task::add_splits).
     fn want_splits(&self, scan: usize);
+
+    /// Asks for more of a fragment's spooled pages. They come through [`Task::add_input`](crate::Task::add_input).
+    fn want_input(&self, fragment: usize);
 
     /// Claims the next `rows` turns in a round of partitions that all tasks share, and yields the first.
     fn take_turns(&self, rows: usize) -> BoxFuture<'static, Result<usize>>;
@@ -41,6 +45,10 @@ pub trait Host: Debug + Send + Sync {
 #[derive(Debug)]
 pub struct TaskSetup {
     pub host: Arc<dyn Host>,
+    /// How errors name the node.
+    pub node: String,
+    /// Under task retry.
+    pub spool: Option<Spooling>,
     /// This task's index in its fragment.
     pub index: usize,
     /// How many tasks the fragment has.
@@ -53,6 +61,8 @@ pub struct TaskSetup {
     pub query_began: SystemTime,
     pub sizes: BufferSizes,
     pub compression: Compression,
+    /// For the joins and windows that do not fit into memory.
+    pub disk: SpillStore,
     /// Shared with the node's other tasks of the same phase.
     pub filters: Arc<FilterBoard>,
     /// Shared with the node's tasks of the query's other phases.
@@ -63,6 +73,8 @@ pub struct TaskSetup {
 
 #[derive(Clone, Copy, Debug)]
 pub struct BufferSizes {
+    /// The node's limit.
+    pub(crate) memory_bytes: usize,
     pub(crate) page_bytes: usize,
     pub(crate) output_bytes: usize,
     /// Of an exchange client, and of a local exchange.
@@ -74,10 +86,19 @@ impl BufferSizes {
     pub fn new(settings: &Settings, memory_bytes: usize) -> Self {
         let largest_buffer = (memory_bytes / 16).max(1);
         Self {
+            memory_bytes,
             page_bytes: settings.page_size.0.min((memory_bytes / 512).max(1)),
             output_bytes: settings.output_buffer_size.0.min(largest_buffer),
             input_bytes: settings.exchange_buffer_size.0.min(largest_buffer),
         }
+    }
+
+    /// Shrinks the pages for a node whose tasks each read from up to `nodes` others, and whose memory is
+    /// shared by `sharers`. The page that is reserved for each source then stays a small part of it.
+    pub fn among(mut self, nodes: usize, sharers: usize) -> Self {
+        let affordable_bytes = self.memory_bytes / 64 / nodes.max(1) / sharers.max(1);
+        self.page_bytes = self.page_bytes.min(affordable_bytes.max(1 << 10));
+        self
     }
 
     /// Shrinks the buffers that a task has on the result's way to the client: its output, and for
@@ -90,6 +111,13 @@ impl BufferSizes {
             self.input_bytes = short(self.input_bytes);
         }
         self
+    }
+}
+
+impl TaskSetup {
+    /// Whether the task's output goes to the spool.
+    pub(crate) fn is_spooled(&self) -> bool {
+        self.spool.as_ref().is_some_and(|spool| spool.file.is_some())
     }
 }
 

@@ -14,7 +14,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use flightx_exchange::internal::conform;
 use flightx_exchange::{BufferBuilder, Distribution, Flow, OutputBuffer, Writer};
-use flightx_planner::plan::{Expr, Routing, Step, page_schema, partitions};
+use flightx_planner::plan::{Expr, Op, Routing, Step, page_schema, partitions};
 use futures::{FutureExt, TryStreamExt};
 
 use crate::clock::{Clock, Wait};
@@ -37,6 +37,19 @@ impl Sink {
     pub fn remote(resources: &TaskResources, step: &Step, routing: Routing) -> Result<Self> {
         let builder = Self::builder(resources, step, routing, resources.setup.consumers.max(1))?;
         Self::new(builder.limit_bytes(resources.setup.sizes.output_bytes), step)
+    }
+
+    /// The output buffer of a task whose pages go to the spool.
+    pub fn spooled(resources: &TaskResources, step: &Step, routing: Routing) -> Result<Self> {
+        let mut step = step.clone();
+        if let Some(kept @ Step { op: Op::KeepRows { .. }, .. }) = step.input()?.downcast_ref() {
+            step = Step::over(step.op.clone(), Vec::new(), Arc::clone(kept.input()?));
+        }
+        if matches!(routing, Routing::Hash | Routing::ByNumber) {
+            return Self::remote(resources, &step, routing);
+        }
+        let builder = Self::builder(resources, &step, Routing::Single, 1)?;
+        Self::new(builder.limit_bytes(resources.setup.sizes.output_bytes), &step)
     }
 
     /// A local exchange's buffer, with a lane for each driver above it.

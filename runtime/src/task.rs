@@ -11,7 +11,7 @@ use datafusion::common::{Result, internal_err};
 use datafusion::execution::TaskContext;
 use flightx_exchange::{ErrorKind, OutputBuffer};
 use flightx_planner::plan::{
-    Op, OperatorStats, Plan, Runner, SplitBatch, Step, TaskStats, partitions,
+    Op, OperatorStats, Plan, Routing, Runner, SplitBatch, Step, TaskStats, partitions,
 };
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -19,12 +19,15 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use crate::bind::Binder;
+use crate::clock::Clock;
 use crate::errors::caught;
 use crate::memory::{ExchangeMemory, TaskMemory};
 use crate::operators::TableScan;
 use crate::resources::{TaskResources, TaskSetup};
 use crate::sink::Sink;
+use crate::spool::{InputBatch, SpoolIndex, SpoolInput, Spooling, write_lanes};
 use crate::stats;
+use crate::turns::Turns;
 
 #[derive(Debug)]
 enum Body {
@@ -32,6 +35,7 @@ enum Body {
         plan: Plan,
         runners: Vec<Arc<dyn Runner>>,
         scans: HashMap<usize, Arc<TableScan>>,
+        inputs: HashMap<usize, Arc<SpoolInput>>,
     },
     /// The plan is gone, and with it every hash table.
     Ended(Vec<OperatorStats>),
@@ -43,6 +47,7 @@ pub struct Task {
     resources: Arc<TaskResources>,
     context: Arc<TaskContext>,
     sink: Arc<Sink>,
+    routing: Routing,
     body: Mutex<Body>,
 }
 
@@ -62,17 +67,18 @@ impl Task {
         };
         let (memory, context) = TaskMemory::install(memory, context);
         let batch_rows = context.session_config().batch_size();
-        let resources =
-            Arc::new(TaskResources { setup, batch_rows, clock: Arc::default(), memory });
+        let clock = Arc::new(Clock::new(Turns::new(setup.sizes.memory_bytes)));
+        let resources = Arc::new(TaskResources { setup, batch_rows, clock, memory });
         let sink = match output {
             Some(buffer) => Sink::for_buffer(buffer),
+            None if resources.setup.is_spooled() => Sink::spooled(&resources, plan, routing)?,
             None => Sink::remote(&resources, plan, routing)?,
         };
         let mut binder = Binder::new(&resources, &context);
         let plan = binder.bind(plan.input()?)?;
-        let Binder { runners, scans, .. } = binder;
-        let body = Mutex::new(Body::Live { plan, runners, scans });
-        Ok(Self { resources, context: Arc::new(context), sink: Arc::new(sink), body })
+        let Binder { runners, scans, inputs, .. } = binder;
+        let body = Mutex::new(Body::Live { plan, runners, scans, inputs });
+        Ok(Self { resources, context: Arc::new(context), sink: Arc::new(sink), routing, body })
     }
 
     /// Gives a scan its first splits, or those that it has asked its host for.
@@ -84,14 +90,38 @@ impl Task {
         }
     }
 
+    /// Gives an input its first pages of the spool, or those that it has asked its host for.
+    pub fn add_input(&self, batch: InputBatch) {
+        if let Body::Live { inputs, .. } = &*self.body.lock()
+            && let Some(input) = inputs.get(&batch.fragment)
+        {
+            input.add(batch);
+        }
+    }
+
+    /// Stops operators that are in the middle of a long loop. The future of [`Self::run`] can then be dropped.
+    pub fn cancel(&self) {
+        self.resources.clock.turns.cancel();
+    }
+
     pub fn output(&self) -> &OutputBuffer {
         &self.sink.buffer
     }
 
     /// Runs the drivers until they have finished, failed, or lost their last reader. An error has
     /// also gone to the output buffer. Dropping the future stops the task and frees its operators.
-    pub fn run(&self) -> BoxFuture<'_, flightx_exchange::Result<()>> {
-        self.run_drivers().boxed()
+    /// A task that writes to the spool yields the index of its file.
+    pub fn run(&self) -> BoxFuture<'_, flightx_exchange::Result<SpoolIndex>> {
+        let running = async { Ok(tokio::try_join!(self.run_drivers(), self.write_to_spool())?.1) };
+        running.boxed()
+    }
+
+    async fn write_to_spool(&self) -> flightx_exchange::Result<SpoolIndex> {
+        let setup = &self.resources.setup;
+        let Some(Spooling { folder, file: Some(file), .. }) = &setup.spool else {
+            return Ok(Vec::new());
+        };
+        caught(write_lanes(self.output(), self.routing, setup, folder, *file)).await
     }
 
     async fn run_drivers(&self) -> flightx_exchange::Result<()> {
@@ -131,6 +161,7 @@ impl Task {
     }
 
     fn end(&self) {
+        self.cancel();
         self.resources.clock.stop();
         let mut body = self.body.lock();
         let Body::Live { plan, .. } = &*body else { return };

@@ -4,6 +4,7 @@
 //! location -> listing -> footer -> snapshot (unite, hive) -> table     planning, on the coordinator
 //! split -> reader (footer_cache, floats) -> file -> conform            scanning, on any node
 //! copy::target (on the coordinator) and copy::write (on the workers)   writing
+//! spool                                                                the files of task retry
 //! ```
 //!
 //! Every path that SQL names passes through [`Access`]. Nothing here knows of SQL text, fragments
@@ -33,6 +34,7 @@ mod reader;
 mod repair;
 mod snapshot;
 mod split;
+mod spool;
 mod statistics;
 mod stores;
 mod table;
@@ -48,5 +50,6 @@ pub use footer_cache::FooterCache;
 pub use kinds::{parquet_stem, text_format};
 pub use reader::ready_to_read;
 pub use split::Split;
+pub use spool::{SpoolFile, SpoolFolder};
 pub use stores::object_stores;
 pub use table::ParquetTable;

@@ -4,10 +4,13 @@
 //! acknowledgements. `remote` fetches the pages through it.
 
 use std::error::Error as _;
+use std::sync::Arc;
+use std::time::Instant;
 
 use arrow_flight::Action;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use futures::future::join_all;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
@@ -15,6 +18,8 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Status};
 
 use super::action_queue::{ActionQueue, Outcome, QueuedAction};
+use crate::transport::SILENCE;
+use crate::watched::watched_channel;
 use crate::wire::action::{LaneAction, Receipt};
 use crate::wire::assembler::{Assembler, LargestChunk};
 use crate::wire::receive::Download;
@@ -30,6 +35,26 @@ pub struct Connection {
     channel: Channel,
     largest_chunk: LargestChunk,
     authorization: Option<AsciiMetadataValue>,
+    reach: Arc<Mutex<Reach>>,
+}
+
+#[derive(Debug, Default)]
+struct Reach {
+    was_reached: bool,
+    outage: Option<Outage>,
+}
+
+/// Calls to a peer that have failed, with no answer in between.
+#[derive(Clone, Debug)]
+pub struct Outage {
+    /// When the first of them failed.
+    pub first: Instant,
+    /// When the last did.
+    pub last: Instant,
+    /// Why the last did.
+    pub cause: String,
+    /// Whether the peer had ever answered.
+    pub was_reached: bool,
 }
 
 impl Connection {
@@ -38,18 +63,60 @@ impl Connection {
         let address = url.strip_prefix("grpc://").or_else(|| url.strip_prefix("grpc+tcp://"));
         let endpoint = address.and_then(|to| Endpoint::from_shared(format!("http://{to}")).ok());
         let not_a_url = || Error::invalid(format!("'{url}' is not of the form grpc://HOST:PORT"));
-        Self::new(url, tuned_endpoint(endpoint.ok_or_else(not_a_url)?))
+        Self::over_tcp(url, endpoint.ok_or_else(not_a_url)?)
     }
 
     /// A connection to `endpoint`, called `peer` in errors. Its sockets are served by the tokio
     /// runtime that this is called in, wherever the pages are consumed.
     pub fn new(peer: impl Into<String>, endpoint: Endpoint) -> Result<Self> {
+        Self::with_channel(peer.into(), || endpoint.connect_lazy())
+    }
+
+    /// As [`Self::new`] with a tuned endpoint, but a slow link is not taken for a dead one.
+    #[doc(hidden)]
+    pub fn over_tcp(peer: impl Into<String>, endpoint: Endpoint) -> Result<Self> {
+        Self::with_channel(peer.into(), || watched_channel(tuned_endpoint(endpoint), SILENCE))
+    }
+
+    fn with_channel(peer: String, channel: impl FnOnce() -> Channel) -> Result<Self> {
         let runtime = Handle::try_current()
             .map_err(|_| Error::invalid("a connection must be made inside a tokio runtime"))?;
-        let peer = peer.into();
-        let channel = endpoint.connect_lazy();
-        let (actions, largest_chunk) = Default::default();
-        Ok(Self { peer, runtime, actions, channel, largest_chunk, authorization: None })
+        let (actions, largest_chunk, reach) = Default::default();
+        Ok(Self {
+            peer,
+            runtime,
+            actions,
+            channel: channel(),
+            largest_chunk,
+            authorization: None,
+            reach,
+        })
+    }
+
+    #[doc(hidden)]
+    pub fn outage(&self) -> Option<Outage> {
+        self.reach.lock().outage.clone()
+    }
+
+    /// Makes a call that does nothing, to see whether an outage has ended.
+    #[doc(hidden)]
+    pub async fn probe(&self) {
+        let answer = self.client().list_actions(self.request(arrow_flight::Empty {})).await;
+        self.note(answer.as_ref().err());
+    }
+
+    /// A refusal is an answer too.
+    fn note(&self, failure: Option<&Status>) {
+        let causes =
+            std::iter::successors(failure.and_then(Status::source), |cause| (*cause).source());
+        let mut reach = self.reach.lock();
+        let Some(cause) = causes.last() else {
+            return *reach = Reach { was_reached: true, outage: None };
+        };
+        let last = Instant::now();
+        let first = reach.outage.as_ref().map_or(last, |outage| outage.first);
+        reach.outage =
+            Some(Outage { first, last, cause: cause.to_string(), was_reached: reach.was_reached });
     }
 
     /// Sends `token` as a bearer token with every call.
@@ -71,7 +138,9 @@ impl Connection {
     pub(crate) async fn do_get(&self, ticket: String) -> std::result::Result<Download, Status> {
         let request = self.request(arrow_flight::Ticket::new(ticket));
         let assembler = Assembler::new(self.largest_chunk.clone());
-        Download::start(self.channel.clone(), request, assembler).await
+        let answer = Download::start(self.channel.clone(), request, assembler).await;
+        self.note(answer.as_ref().err());
+        answer
     }
 
     pub(crate) fn request<T>(&self, message: T) -> Request<T> {

@@ -19,7 +19,7 @@ use arrow::datatypes::SchemaRef;
 use futures::Stream;
 use tokio::sync::SetOnce;
 
-pub use self::connection::Connection;
+pub use self::connection::{Connection, Outage};
 use self::inbox::Inbox;
 use crate::memory::Reservation;
 use crate::{Compression, Error, MemoryPool, OutputBuffer, Result};
@@ -63,6 +63,7 @@ pub struct ClientBuilder {
     schema: SchemaRef,
     sources: Vec<Source>,
     limit_bytes: usize,
+    page_bytes: usize,
     compression: Compression,
     resume_timeout: Duration,
     pool: Option<Arc<dyn MemoryPool>>,
@@ -78,6 +79,13 @@ impl ClientBuilder {
     /// The client holds at most this, plus one page per source. The default is 32 MiB.
     pub fn limit_bytes(mut self, bytes: usize) -> Self {
         self.limit_bytes = bytes;
+        self
+    }
+
+    /// The pages to expect, of which one is reserved for each remote source. The most is 1 MiB.
+    #[doc(hidden)]
+    pub fn page_bytes(mut self, bytes: usize) -> Self {
+        self.page_bytes = self.page_bytes.min(bytes);
         self
     }
 
@@ -117,7 +125,7 @@ impl ClientBuilder {
                     runtime.spawn(local::fetcher(inbox, index, buffer, lane, share_bytes));
                 }
                 Place::Remote(connection, name) => {
-                    let page_bytes = share_bytes.min(1 << 20);
+                    let page_bytes = share_bytes.min(self.page_bytes);
                     let floor =
                         Reservation::new(self.pool.clone(), page_bytes, "an exchange client")?;
                     let runtime = connection.runtime.clone();
@@ -175,6 +183,7 @@ impl ExchangeClient {
             schema,
             sources: Vec::new(),
             limit_bytes: 32 << 20,
+            page_bytes: 1 << 20,
             compression: Compression::default(),
             resume_timeout: Duration::from_secs(20),
             pool: None,

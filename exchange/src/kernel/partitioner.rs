@@ -91,7 +91,8 @@ impl Partitioner {
     }
 
     /// For batches that come through [`Self::load_numbered`].
-    pub(crate) fn by_number(
+    #[doc(hidden)]
+    pub fn by_number(
         schema: SchemaRef,
         lanes: usize,
         page_bytes: usize,
@@ -124,7 +125,8 @@ impl Partitioner {
     }
 
     /// As [`Self::load`]. Each row's lane is its number, modulo the lanes.
-    pub(crate) fn load_numbered(
+    #[doc(hidden)]
+    pub fn load_numbered(
         &mut self,
         batch: RecordBatch,
         numbers: ScalarBuffer<u16>,

@@ -107,7 +107,7 @@ impl Encoder {
 
 /// The messages of an IPC stream, except its schema. Each is a marker, the header's length, the
 /// header and the body.
-fn split_stream(buffers: Vec<Buffer>) -> Option<Vec<Message>> {
+pub(crate) fn split_stream(buffers: Vec<Buffer>) -> Option<Vec<Message>> {
     let mut pieces = VecDeque::from_iter(buffers.into_iter().map(Bytes::from));
     pieces.retain(|piece| !piece.is_empty());
     let mut messages = Vec::new();

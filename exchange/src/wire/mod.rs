@@ -6,7 +6,7 @@
 pub(crate) mod action;
 pub(crate) mod assembler;
 pub(crate) mod flat;
-mod framer;
+pub(crate) mod framer;
 pub(crate) mod ipc;
 pub(crate) mod message;
 pub(crate) mod plain;

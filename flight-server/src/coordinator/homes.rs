@@ -147,11 +147,16 @@ impl HomeSet {
     /// Of the homes that are left. One that has not been heard from yet is new.
     fn pulses(&self) -> impl Iterator<Item = HomePulse> {
         let id = self.placement.id;
-        let new =
-            HomePulse { id, is_starved: false, has_unread: true, readers: 0, idle: Duration::ZERO };
+        let new = HomePulse { id, has_unread: true, ..HomePulse::default() };
         let alive = self.placement.workers.iter().filter(|worker| worker.loss().is_none());
         let on_workers = alive.map(move |worker| worker.pulse(id).unwrap_or(new));
         on_workers.chain(self.own.iter().map(|own| own.pulse()))
+    }
+
+    /// The rows that have been written to the homes, and those that have been read.
+    pub(super) fn rows(&self) -> (u64, u64) {
+        self.pulses()
+            .fold((0, 0), |(written, read), pulse| (written + pulse.rows_in, read + pulse.rows_out))
     }
 
     pub(super) fn has_readers(&self) -> bool {
@@ -163,13 +168,14 @@ impl HomeSet {
     }
 
     /// One for each home. Those of workers are as old as their last [`HomeOrder::Report`].
-    pub(super) fn reports(&self) -> Vec<(NodeId, HomeReport)> {
+    pub(super) fn reports(&self, is_spooled: bool) -> Vec<(NodeId, HomeReport)> {
         let of_worker = |(index, worker): (usize, &Arc<Member>)| {
             let mut report = worker.home_report(self.placement.id).unwrap_or_default();
             let own_partitions = (index..self.partitions).step_by(self.placement.count()).count();
             report.partitions.resize_with(own_partitions, Default::default);
-            worker.loss().inspect(|loss| mark_lost(&mut report, loss));
-            (worker.id, report)
+            let Some(loss) = worker.loss() else { return (worker.id, report) };
+            mark_lost(&mut report, Some(&loss).filter(|_| !is_spooled));
+            (if is_spooled { NodeId::COORDINATOR } else { worker.id }, report)
         };
         let own = self.own.iter().map(|own| (NodeId::COORDINATOR, own.report()));
         self.placement.workers.iter().enumerate().map(of_worker).chain(own).collect()
@@ -182,13 +188,16 @@ impl Drop for HomeSet {
     }
 }
 
-fn mark_lost(report: &mut HomeReport, loss: &Error) {
+/// Without `loss`, its partitions can still be read from the spool.
+fn mark_lost(report: &mut HomeReport, loss: Option<&Error>) {
     report.buffered_bytes = 0;
     for partition in &mut report.partitions {
         partition.readers = 0;
         partition.buffered_bytes = 0;
         partition.spilled_bytes = 0;
         if partition.state != PartitionState::Finished {
+            partition.state = PartitionState::Waiting;
+            let Some(loss) = loss else { continue };
             partition.state = PartitionState::Failed;
             partition.error.get_or_insert_with(|| loss.to_string());
             report.error.get_or_insert_with(|| loss.to_string());

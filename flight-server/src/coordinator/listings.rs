@@ -56,7 +56,7 @@ impl Listings {
                     let mut row = json!(worker.status());
                     row["name"] = json!(worker.id.to_string());
                     row["url"] = json!(listener::from_here(worker.url()));
-                    row["state"] = json!(if worker.is_draining() { "draining" } else { "active" });
+                    row["state"] = json!(worker.state());
                     row["cores"] = json!(worker.cores);
                     row["version"] = json!(crate::VERSION);
                     row

@@ -1,16 +1,17 @@
 //! The coordinator: it turns statements into answers, with its workers' help.
 //!
-//! It has seven owners. Each is given only those that it needs, and all of those stand below it here:
+//! It has eight owners. Each is given only those that it needs, and all of those stand below it here:
 //!
 //! | owner | owns | needs |
 //! |---|---|---|
 //! | `statements` | what each statement does | all below |
 //! | `catalog` | tables, views, SQL sessions and the rights to paths | |
-//! | `exchanges` | named exchanges | `cluster`, `history` |
+//! | `exchanges` | named exchanges | `cluster`, `history`, `spool` |
 //! | `results` | the results that the workers serve | `cluster`, `history` |
-//! | `scheduler` | the queries that run or wait | `cluster`, `history` |
+//! | `scheduler` | the queries that run or wait | `cluster`, `history`, `spool` |
 //! | `cluster` | which workers are alive, and their control streams | |
 //! | `history` | what is known of each query | |
+//! | `spool` | the files of task retry | |
 //!
 //! [`Coordinator`] only puts them together, for `front` and `web`. None of them knows of it, or of
 //! Flight's calls, or of HTTP. `listings` reads three of them, for SHOW and the web UI, and `homes` drives
@@ -24,6 +25,7 @@ mod homes;
 mod listings;
 mod results;
 mod scheduler;
+mod spool;
 mod statements;
 
 use std::sync::Arc;
@@ -44,6 +46,7 @@ use self::results::WorkerResults;
 pub(crate) use self::results::{MAX_WAITING_RESULTS, RESULT_LIFETIME, used_or_expired};
 use self::scheduler::Dispatcher;
 pub(crate) use self::scheduler::{Admission, Limits, OwnAddress};
+pub(crate) use self::spool::Spool;
 use self::statements::Statements;
 pub(crate) use self::statements::{Answer, Caller};
 use crate::Error;
@@ -72,6 +75,7 @@ impl Coordinator {
         node: Arc<Node>,
         address: OwnAddress,
         mut catalog: Catalog,
+        spool: Option<Arc<Spool>>,
         limits: Limits,
     ) -> Arc<Self> {
         let url = address.url.clone();
@@ -81,7 +85,8 @@ impl Coordinator {
         catalog.add_function("exchange", Arc::new(ExchangeFunction(Arc::clone(&exchanges))));
         let catalog = Arc::new(catalog);
         let results = Arc::new(WorkerResults::default());
-        let scheduler = Dispatcher::start(Arc::clone(&node), address, Arc::clone(&history), limits);
+        let scheduler =
+            Dispatcher::start(Arc::clone(&node), address, Arc::clone(&history), spool, limits);
         let listener = listener(Arc::clone(&scheduler), Arc::clone(&results));
         let cluster = Arc::new(Cluster::new(resources.tls.clone(), &node.gate, Box::new(listener)));
         let listings = Listings {
@@ -104,6 +109,7 @@ impl Coordinator {
             Arc::clone(&results),
             Arc::clone(&catalog),
         ));
+        tokio::spawn(watch_reach(Arc::clone(&node), Arc::clone(&cluster)));
         Arc::new(Self {
             node,
             url,
@@ -161,6 +167,15 @@ fn listener(
             member.link.send(&ToWorker::Answer { call, number: 0 }, NO_BODY);
         }
         event => scheduler.hear(member, event),
+    }
+}
+
+async fn watch_reach(node: Arc<Node>, cluster: Arc<Cluster>) {
+    loop {
+        tokio::time::sleep(HEARTBEAT).await;
+        let unreached = node.peers.unreached();
+        cluster.worth_rechecking(&unreached).into_iter().for_each(|peer| node.peers.recheck(peer));
+        cluster.review_reach(unreached);
     }
 }
 

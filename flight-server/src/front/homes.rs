@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow_flight::flight_service_server::FlightService;
 use arrow_flight::{Action, FlightData, Ticket};
-use flightx_exchange::internal::{LaneAction, Messages, act, respond, serve_plain};
+use flightx_exchange::internal::{LaneAction, Messages, act, respond, serve_plain, ticket_row};
 use flightx_sql::INTERNAL_PREFIX;
 use futures::{StreamExt, stream};
 use tonic::{Request, Response, Status};
@@ -52,9 +52,24 @@ impl Front {
         name: &str,
         partition: usize,
     ) -> Reply<Replies<FlightData>> {
-        let home = match self.locate(&request, name, partition)? {
-            Location::Here(home) => home,
-            Location::Worker(worker) => {
+        let location = self.locate(&request, name, partition)?;
+        let named = self.sql.as_ref().and_then(|sql| sql.coordinator.exchanges.get(name).ok());
+        let spooled =
+            named.filter(|named| named.is_spooled()).zip(ticket_row(&request.get_ref().ticket)?);
+        let has_options = request.get_ref().ticket[name.len()..].contains(&b'?');
+        let home = match (location, spooled) {
+            (_, Some((named, row))) if has_options => {
+                return Ok(respond(
+                    named.read_spooled(partition, row, &self.node.resources).await?,
+                ));
+            }
+            (Location::Here(home), _) => home,
+            (Location::Worker(worker), Some((named, _))) => {
+                return Ok(respond(
+                    self.relay_or_resume(named, &worker, partition, request.into_inner()).await,
+                ));
+            }
+            (Location::Worker(worker), None) => {
                 return self.relay.do_get(&worker, request.into_inner()).await;
             }
         };

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | a statement, or its result's ticket | `sql` and `results` |
 //! | describing a named exchange, or uploading to it | `named` |
-//! | reading a partition of one, or of a result on the workers | `homes`, and perhaps the `relay` |
+//! | reading a partition of one, or of a result on the workers | `homes`, and perhaps the `relay` or `spooled` |
 //! | a task's buffer, whose name begins with `@` | the node's own exchange service |
 //! | a worker that joins | the coordinator's `cluster` |
 //!
@@ -22,6 +22,7 @@ mod results;
 mod service;
 mod session_options;
 mod sessions;
+mod spooled;
 mod sql;
 mod transport;
 

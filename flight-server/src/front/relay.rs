@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::{Action, FlightData, Ticket};
+use flightx_exchange::internal::{SILENCE, watched_channel};
 use flightx_exchange::{MAX_MESSAGE_BYTES, tuned_endpoint};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -46,7 +47,7 @@ impl Relay {
         let endpoint =
             self.node.resources.tls.endpoint(&listener::from_here(worker.url()), trust)?;
         let endpoint = tuned_endpoint(endpoint).initial_stream_window_size(WINDOW_BYTES);
-        let service = FlightServiceClient::new(endpoint.connect_lazy())
+        let service = FlightServiceClient::new(watched_channel(endpoint, SILENCE))
             .max_decoding_message_size(MAX_MESSAGE_BYTES);
         connections.retain(|_, (member, _)| member.strong_count() > 0);
         connections.insert(worker.id, (Arc::downgrade(worker), service.clone()));

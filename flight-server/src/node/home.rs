@@ -36,7 +36,7 @@ pub(crate) struct Home {
 }
 
 impl Home {
-    pub(super) fn new(spec: HomeSpec, coordinator: Option<Arc<Link>>) -> Self {
+    pub fn new(spec: HomeSpec, coordinator: Option<Arc<Link>>) -> Self {
         Self {
             early_readers: (0..spec.partitions).map(|_| AtomicUsize::new(0)).collect(),
             spec,
@@ -66,7 +66,7 @@ impl Home {
                 .limit_bytes(spec.buffer_bytes)
                 .page_bytes((memory_limit / 512).min(1 << 20))
                 .writers(spec.writers)
-                .memory_pool(Arc::clone(exchange_memory) as _);
+                .memory_pool(exchange_memory.for_buffer());
         let _io = io.enter();
         Ok(match spec.retain {
             true => builder.retain(spill.clone()).build()?,
@@ -175,6 +175,7 @@ impl Home {
             has_unread: true,
             readers,
             idle: self.opened.elapsed(),
+            ..HomePulse::default()
         };
         if let Ok(buffer) = self.buffer() {
             let stats = buffer.stats();
@@ -185,6 +186,8 @@ impl Home {
                     && lane.readers == 0
                     && lane.rows_out == 0
             });
+            pulse.rows_in = stats.rows_in;
+            pulse.rows_out = stats.lanes.iter().map(|lane| lane.rows_out).sum();
             pulse.readers += stats.lanes.iter().map(|lane| lane.readers).sum::<usize>();
             pulse.idle = stats.lanes.iter().map(|lane| lane.idle).fold(stats.since_write, Ord::min);
         }

@@ -41,7 +41,7 @@ pub(crate) struct Node {
     pub homes: Arc<NodeHomes>,
     /// Whether it is a worker in a process of its own.
     is_alone: bool,
-    peers: Arc<Peers>,
+    pub peers: Arc<Peers>,
     /// From when each is published until its tasks have ended after its release.
     phases: Mutex<HashMap<PhaseId, Arc<PhaseTasks>>>,
     last_context: Mutex<Option<Arc<SessionForTasks>>>,

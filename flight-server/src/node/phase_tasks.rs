@@ -9,8 +9,10 @@ use std::time::{Duration, SystemTime};
 use flightx_exchange::{LaneState, LaneStats, OutputBuffer};
 use flightx_planner::plan::{SplitBatch, Step};
 use flightx_runtime::{
-    BufferSizes, FilterBoard, KeptStore, KeyFilter, Task, TaskSetup, to_exchange_error,
+    BufferSizes, FilterBoard, InputBatch, KeptStore, KeyFilter, SpoolIndex, Spooling, Task,
+    TaskSetup, to_exchange_error,
 };
+use flightx_tables::SpoolFolder;
 use futures::future::OptionFuture;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -62,14 +64,29 @@ impl PhaseTasks {
         new_tasks: Vec<NewTask>,
         mut output: Option<OutputBuffer>,
     ) -> Result<Self> {
-        let sizes = BufferSizes::new(&context.settings, resources.memory_limit);
+        let addresses = &host.spec.addresses;
+        let is_embedded = addresses.get(&host.spec.receiver).is_some_and(|own| own.embedded);
+        let sharers = addresses.values().filter(|other| is_embedded && other.embedded).count();
+        let sizes = BufferSizes::new(&context.settings, resources.memory_limit)
+            .among(addresses.len(), sharers);
+        let folder = host
+            .spec
+            .spool
+            .as_ref()
+            .map(|name| SpoolFolder::open(name, resources.state.runtime_env()))
+            .transpose()?;
         let query_began = SystemTime::now().checked_sub(host.spec.query_age);
-        let filters = Arc::<FilterBoard>::default();
+        let kept = new_tasks.first().filter(|_| folder.is_some()).map(|task| &task.kept);
+        let filters = kept.map(|kept| Arc::clone(&kept.filters)).unwrap_or_default();
         let lends_output = output.is_some();
         let mut tasks = Vec::new();
-        for NewTask { spec, plan, splits, kept } in new_tasks {
+        for NewTask { mut spec, plan, splits, kept } in new_tasks {
             let TaskSpec { id, consumers, is_toward_client, .. } = spec;
+            let batches = std::mem::take(&mut spec.batches);
+            let file = Some(id.phase.launch).filter(|launch| *launch > 0);
             let setup = TaskSetup {
+                node: host.spec.receiver.to_string(),
+                spool: folder.clone().map(|folder| Spooling { folder, file, keeper: spec.keeper }),
                 index: id.index,
                 tasks: spec.tasks,
                 consumers,
@@ -77,6 +94,7 @@ impl PhaseTasks {
                 query_began: query_began.unwrap_or(SystemTime::UNIX_EPOCH),
                 sizes: if is_toward_client { sizes.toward_client(consumers == 0) } else { sizes },
                 compression: context.settings.compression.0,
+                disk: resources.spill.clone(),
                 filters: Arc::clone(&filters),
                 kept,
                 filter_wait: FILTER_WAIT,
@@ -89,7 +107,9 @@ impl PhaseTasks {
             let task = Task::new(&plan, context, setup, &resources.exchange_memory, output.take());
             let task = task.map_err(|error| to_exchange_error(&error))?;
             splits.into_iter().for_each(|batch| task.add_splits(batch));
-            tasks.push(PreparedTask { id, has_consumers: consumers > 0, task: Arc::new(task) });
+            batches.into_iter().for_each(|batch| task.add_input(batch));
+            let has_consumers = consumers > 0 && folder.is_none();
+            tasks.push(PreparedTask { id, has_consumers, task: Arc::new(task) });
         }
         Ok(Self {
             host,
@@ -110,7 +130,7 @@ impl PhaseTasks {
         self.tasks.len()
     }
 
-    /// On the coordinator: the phase's root, and the buffer that it writes to.
+    /// The first task and the buffer that it writes to. Of the coordinator's launch 0, that is the root.
     pub fn root(&self) -> Option<(TaskId, OutputBuffer)> {
         self.tasks.first().map(|root| (root.id, root.task.output().clone()))
     }
@@ -124,7 +144,7 @@ impl PhaseTasks {
 
     /// Starts every task, and returns the outcome of the first. Those of the others reach their
     /// consumers through their buffers.
-    pub fn start(&self) -> impl Future<Output = Result<()>> + use<> {
+    pub fn start(&self) -> impl Future<Output = Result<SpoolIndex>> + use<> {
         let mut first = None;
         for prepared in &self.tasks {
             let task = Arc::clone(&prepared.task);
@@ -148,6 +168,14 @@ impl PhaseTasks {
         }
     }
 
+    pub fn add_input(&self, id: TaskId, batch: InputBatch) {
+        self.tasks
+            .iter()
+            .find(|task| task.id == id)
+            .into_iter()
+            .for_each(|it| it.task.add_input(batch.clone()));
+    }
+
     pub fn post_filter(&self, id: usize, filter: KeyFilter) {
         self.filters.post(id, filter);
     }
@@ -162,6 +190,7 @@ impl PhaseTasks {
             self.host.buffers.withdraw(&id.buffer_name());
             task.output().fail(reason.clone().into());
         }
+        self.tasks.iter().for_each(|prepared| prepared.task.cancel());
         self.stop.cancel();
         true
     }

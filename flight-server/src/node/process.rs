@@ -17,13 +17,14 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 use flightx_exchange::SpillStore;
 use flightx_exchange::internal::panic_text;
+use flightx_functions::Scope;
 use flightx_planner::optimizer;
 use flightx_planner::plan::Settings;
 use flightx_runtime::{ExchangeMemory, Pool};
 use flightx_tables::FooterCache;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use sysinfo::System;
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
@@ -154,7 +155,7 @@ impl Resources {
     }
 
     /// Runs `work` on a thread of its own, so that planning neither waits for operators nor holds
-    /// up the sockets. Dropping this future stops it when it next waits.
+    /// up the sockets. Dropping this future stops it when it next waits, or asks its [`Scope`].
     pub async fn on_own_thread<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
@@ -168,8 +169,14 @@ impl Resources {
         let wanted = CancellationToken::new();
         let _guard = wanted.clone().drop_guard();
         let cpu = self.cpu.clone();
-        let thread =
-            self.planning.spawn_blocking(move || cpu.block_on(wanted.run_until_cancelled(work)));
+        let token = wanted.clone();
+        let scope = Scope {
+            is_wanted: Arc::new(move || !token.is_cancelled()),
+            largest_value_bytes: self.memory_limit,
+        };
+        let thread = self
+            .planning
+            .spawn_blocking(move || scope.run(|| cpu.block_on(wanted.run_until_cancelled(work))));
         thread.await.map(drop).map_err(lost)
     }
 }
@@ -195,10 +202,20 @@ fn runtime(name: &str, threads: usize) -> Result<Runtime> {
     builder.build().map_err(|cause| Error::failed(format!("cannot start threads: {cause}")))
 }
 
+/// The cgroup of this process may lie below the one that is mounted, as under systemd.
 fn default_memory_limit() -> usize {
     let known = System::new().map(|mut system| {
         system.refresh_memory();
-        [Some(system.total_memory()), system.cgroup_limits().map(|limits| limits.total_memory)]
+        let own = sysinfo::Pid::from_u32(std::process::id());
+        system.refresh_processes_specifics(
+            ProcessesToUpdate::Some(&[own]),
+            false,
+            ProcessRefreshKind::nothing(),
+        );
+        let own_limits = system.process(own).and_then(sysinfo::Process::cgroup_limits);
+        let [root, own] =
+            [system.cgroup_limits(), own_limits].map(|limits| limits.map(|it| it.total_memory));
+        [Some(system.total_memory()), root, own]
     });
     let known = known.into_iter().flatten().flatten().filter(|all| *all > 0);
     usize::try_from(known.min().unwrap_or(4 << 30) / 5 * 3).unwrap_or(usize::MAX)

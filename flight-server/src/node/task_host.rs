@@ -26,6 +26,8 @@ pub(crate) trait Reporter: Send + Sync {
 
     fn splits_wanted(&self, task: TaskId, scan: usize);
 
+    fn input_wanted(&self, task: TaskId, fragment: usize);
+
     fn take_turns(&self, task: TaskId, rows: usize) -> BoxFuture<'static, Result<usize>>;
 }
 
@@ -94,6 +96,10 @@ impl Host for TaskHost {
 
     fn want_splits(&self, scan: usize) {
         self.phase.reporter.splits_wanted(self.spec.id, scan);
+    }
+
+    fn want_input(&self, fragment: usize) {
+        self.phase.reporter.input_wanted(self.spec.id, fragment);
     }
 
     fn take_turns(&self, rows: usize) -> BoxFuture<'static, Result<usize, DataFusionError>> {

@@ -62,7 +62,7 @@ pub(crate) enum EndpointNews {
     Unfinished(Fault),
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct HomePulse {
     pub id: u64,
     /// Whether a reader has waited for longer than the stall timeout.
@@ -72,6 +72,8 @@ pub(crate) struct HomePulse {
     pub readers: usize,
     /// Since it was last written or read.
     pub idle: Duration,
+    pub rows_in: u64,
+    pub rows_out: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -45,6 +45,9 @@ pub(crate) struct PhaseId {
     pub query: QueryId,
     pub attempt: usize,
     pub index: usize,
+    /// 0 for the tasks that start together. Under task retry that is only the root. Every attempt at
+    /// another task is prepared, started and released alone, and its number here also names its file.
+    pub launch: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -67,7 +70,7 @@ impl PhaseId {
 impl TaskId {
     /// The name under which the task's node offers its output buffer.
     pub fn buffer_name(self) -> String {
-        let PhaseId { query, attempt, index: phase } = self.phase;
+        let PhaseId { query, attempt, index: phase, .. } = self.phase;
         let name =
             format!("{INTERNAL_PREFIX}{query}.{attempt}.{phase}.{}.{}", self.fragment, self.index);
         match self.attempt {

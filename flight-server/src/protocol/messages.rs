@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use flightx_planner::plan::TaskStats;
+use flightx_runtime::{InputBatch, SpoolIndex};
 use serde::{Deserialize, Serialize};
 
 use super::fault::Fault;
@@ -16,7 +17,7 @@ use super::homes::{EndpointNews, HomeOrder, HomePulse, HomeReport};
 use super::ids::{NodeId, PhaseId, QueryId, TaskId};
 
 /// Raised with every change to these messages, to the encoding of plans, or to the hash.
-const PROTOCOL: u32 = 3;
+const PROTOCOL: u32 = 4;
 
 /// Nodes of different builds may plan or hash differently, and must not work together.
 pub(crate) fn build() -> String {
@@ -55,6 +56,8 @@ pub(crate) enum ToWorker {
     Heartbeat {
         /// The exchanges and results that have a starved reader on another worker.
         starved: Vec<u64>,
+        /// The nodes that it could not reach, and should try again.
+        recheck: Vec<Address>,
     },
     Home {
         call: u64,
@@ -76,6 +79,11 @@ pub(crate) enum ToWorker {
     Splits {
         task: TaskId,
     },
+    /// The answer to [`FromWorker::InputWanted`].
+    Input {
+        task: TaskId,
+        batch: InputBatch,
+    },
     /// The body is the whole filter.
     Filter {
         phase: PhaseId,
@@ -84,7 +92,7 @@ pub(crate) enum ToWorker {
     Release {
         phase: PhaseId,
     },
-    /// The query is over, and the rows of its shared subplans can go.
+    /// The query is over, and what was kept for it can go.
     Forget {
         query: QueryId,
     },
@@ -98,6 +106,7 @@ pub(crate) enum FromWorker {
         status: NodeStatus,
         tasks: Vec<TaskUpdate>,
         homes: Vec<HomePulse>,
+        unreached: Vec<Unreached>,
     },
     Answer {
         call: u64,
@@ -124,6 +133,15 @@ pub(crate) enum FromWorker {
         task: TaskId,
         scan: usize,
     },
+    InputWanted {
+        task: TaskId,
+        fragment: usize,
+    },
+    /// Only of a task that writes to the spool.
+    TaskEnded {
+        task: TaskId,
+        outcome: Result<SpoolIndex, Fault>,
+    },
     /// The body is the task's part of the filter.
     FilterPart {
         task: TaskId,
@@ -144,8 +162,10 @@ pub(crate) struct PhaseSpec {
     /// The settings that the query's SQL session has changed.
     pub changed_settings: Vec<(String, String)>,
     pub drivers: usize,
-    /// Whether the query has shared subplans. If so, a `Forget` will come.
+    /// Whether the node keeps something for the query's later tasks. If so, a `Forget` will come.
     pub keeps_rows: bool,
+    /// Under task retry, the query's folder in the spool.
+    pub spool: Option<String>,
     /// How long ago the query began. The nodes' clocks need not agree.
     pub query_age: Duration,
     /// Of every node that has a task in the phase.
@@ -173,6 +193,18 @@ pub(crate) struct TaskSpec {
     pub is_toward_client: bool,
     /// The tasks that it reads. Its lane in each is its own index.
     pub inputs: Vec<TaskInput>,
+    /// Under task retry it has these instead: the first pages of each fragment that it reads.
+    pub batches: Vec<InputBatch>,
+    /// The fragment whose spooled output is the shared subplan that it reads.
+    pub keeper: Option<usize>,
+}
+
+/// A node that another has been trying in vain to reach.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Unreached {
+    pub address: Address,
+    pub cause: String,
+    pub was_ever_reached: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -82,55 +82,54 @@ impl WorkerBuilder {
 
     /// Boxed so that it is compiled here, and not in every crate that awaits `start`.
     fn start_boxed(self) -> BoxFuture<'static, Result<Worker>> {
-        self.start_process().boxed()
-    }
-
-    async fn start_process(self) -> Result<Worker> {
-        let process = Process::start(&self.node)?;
-        let draining = CancellationToken::new();
-        let resources = Arc::clone(&process.resources);
-        let drain_timeout = self.node.drain_timeout;
-        let (end, ended) = watch::channel(None);
-        let drain = draining.clone();
-        let closing = CancellationToken::new();
-        let serving = TaskTracker::new();
-        let close = closing.clone();
-        let services = serving.clone();
-        let started = process.resources.on_io(async move {
-            let security = &self.node.security;
-            let address = listener::resolve(&self.listen).await?;
-            security.require(address, &security.cluster_token, "FLIGHTX_CLUSTER_TOKEN")?;
-            for url in self.advertise.iter().chain(&self.client_url) {
-                resources.tls.endpoint(url, Trust::Authority)?;
-            }
-            // Only `status` and the homes are open to clients here.
-            let client = (security.token.clone())
-                .or_else(|| security.is_exposed(address).then(Token::random));
-            let gate = Gate::new(client, security.cluster_token.clone());
-            let node = Node::new(&resources, gate, Some(self.join.clone()));
-            let port = Port::bind(address)?;
-            let url = listener::url_of(port.address, resources.tls.is_on());
-            services.spawn(front::serve(port, Arc::clone(&node), None, close));
-            services.close();
-            let advertised = self.advertise.unwrap_or_else(|| url.clone());
-            let mut membership =
-                Membership::new(Arc::clone(&node), self.join, advertised, Trust::Authority)?;
-            membership.client_url = self.client_url;
-            let serving = membership.join(drain).await?;
-            tokio::spawn(async move { end.send_replace(Some(serving.await)) });
-            Ok((url, node))
-        });
-        let (url, node) = started.await?;
-        Ok(Worker {
-            url,
-            draining,
-            drain_timeout,
-            ended,
-            node,
-            closing,
-            serving,
-            _process: process,
-        })
+        let starting = async move {
+            let process = Process::start(&self.node)?;
+            let draining = CancellationToken::new();
+            let resources = Arc::clone(&process.resources);
+            let drain_timeout = self.node.drain_timeout;
+            let (end, ended) = watch::channel(None);
+            let drain = draining.clone();
+            let closing = CancellationToken::new();
+            let serving = TaskTracker::new();
+            let close = closing.clone();
+            let services = serving.clone();
+            let started = process.resources.on_io(async move {
+                let security = &self.node.security;
+                let address = listener::resolve(&self.listen).await?;
+                security.require(address, &security.cluster_token, "FLIGHTX_CLUSTER_TOKEN")?;
+                for url in self.advertise.iter().chain(&self.client_url) {
+                    resources.tls.endpoint(url, Trust::Authority)?;
+                }
+                // Only `status` and the homes are open to clients here.
+                let client = (security.token.clone())
+                    .or_else(|| security.is_exposed(address).then(Token::random));
+                let gate = Gate::new(client, security.cluster_token.clone());
+                let node = Node::new(&resources, gate, Some(self.join.clone()));
+                let port = Port::bind(address)?;
+                let url = listener::url_of(port.address, resources.tls.is_on());
+                services.spawn(front::serve(port, Arc::clone(&node), None, close));
+                services.close();
+                let advertised = self.advertise.unwrap_or_else(|| url.clone());
+                let mut membership =
+                    Membership::new(Arc::clone(&node), self.join, advertised, Trust::Authority)?;
+                membership.client_url = self.client_url;
+                let serving = membership.join(drain).await?;
+                tokio::spawn(async move { end.send_replace(Some(serving.await)) });
+                Ok((url, node))
+            });
+            let (url, node) = started.await?;
+            Ok(Worker {
+                url,
+                draining,
+                drain_timeout,
+                ended,
+                node,
+                closing,
+                serving,
+                _process: process,
+            })
+        };
+        starting.boxed()
     }
 }
 

@@ -60,12 +60,20 @@ impl OrderHandler {
             tasks.extend(phase.stats());
         }
         let homes = self.node.homes.all().iter().map(|home| home.pulse()).collect();
-        FromWorker::Heartbeat { status: self.node.status(), tasks, homes }
+        FromWorker::Heartbeat {
+            status: self.node.status(),
+            tasks,
+            homes,
+            unreached: self.node.peers.unreached(),
+        }
     }
 
     pub fn obey(self: &Arc<Self>, order: ToWorker, body: Bytes) {
         match order {
-            ToWorker::Heartbeat { starved } => homes::note_starved(&self.node, &starved),
+            ToWorker::Heartbeat { starved, recheck } => {
+                homes::note_starved(&self.node, &starved);
+                recheck.into_iter().for_each(|peer| self.node.peers.recheck(peer));
+            }
             ToWorker::Home { call, order } => {
                 let fault = homes::obey(&self.node, &self.link, order, body).err().map(Fault::from);
                 self.link.send(&FromWorker::Answer { call, fault }, NO_BODY);
@@ -76,7 +84,12 @@ impl OrderHandler {
                 let kept = self.kept_for(&phase);
                 tokio::spawn(Arc::clone(self).prepare(*phase, tasks, body, kept));
             }
-            ToWorker::Start { phase } => drop(self.node.phase(phase).map(|tasks| tasks.start())),
+            ToWorker::Start { phase } => self.start(phase),
+            ToWorker::Input { task, batch } => {
+                if let Some(tasks) = self.node.phase(task.phase) {
+                    tasks.add_input(task, batch);
+                }
+            }
             ToWorker::Splits { task } => {
                 if let Some(tasks) = self.node.phase(task.phase) {
                     tasks.add_splits(task, codec::decode_splits(&body).map_err(Error::from));
@@ -92,6 +105,18 @@ impl OrderHandler {
             ToWorker::Forget { query } => drop(self.kept.lock().remove(&query)),
             ToWorker::Dismissed => self.dismissed.cancel(),
         }
+    }
+
+    /// Only of a task that was launched alone does the scheduler hear the end.
+    fn start(&self, phase: PhaseId) {
+        let Some(tasks) = self.node.phase(phase) else { return };
+        let ended = tasks.start();
+        let Some((task, _)) = tasks.root().filter(|_| phase.launch > 0) else { return };
+        let link = Arc::clone(&self.link);
+        tokio::spawn(async move {
+            let outcome = ended.await.map_err(Fault::from);
+            link.send(&FromWorker::TaskEnded { task, outcome }, NO_BODY);
+        });
     }
 
     fn kept_for(&self, phase: &PhaseSpec) -> Arc<KeptStore> {
@@ -190,6 +215,10 @@ impl Reporter for LinkReporter {
 
     fn splits_wanted(&self, task: TaskId, scan: usize) {
         self.0.send(&FromWorker::SplitsWanted { task, scan }, NO_BODY);
+    }
+
+    fn input_wanted(&self, task: TaskId, fragment: usize) {
+        self.0.send(&FromWorker::InputWanted { task, fragment }, NO_BODY);
     }
 
     fn take_turns(&self, task: TaskId, rows: usize) -> BoxFuture<'static, Result<usize>> {

@@ -3,7 +3,9 @@
 //! DataFusion subtracts the rows that leave. Some aggregates cannot do that, and with floats it does not
 //! undo a NaN, an infinity or a rounding. Each of these has a twin here, registered as `sliding_<name>`,
 //! which `replace` puts into such windows. A twin uses `suffixes` if it can, and `replay` otherwise.
+//! One that is only slow, in a frame that slides or grows, gets a twin that is `interruptible`.
 
+mod interruptible;
 mod replay;
 mod suffixes;
 
@@ -17,6 +19,7 @@ use datafusion::logical_expr::{
     WindowFunctionDefinition,
 };
 
+use self::interruptible::Interruptible;
 pub(crate) use self::replay::Replay;
 use self::suffixes::Suffixes;
 
@@ -29,6 +32,8 @@ enum Fault {
     LargeState,
     /// It can slide, but its result would be backwards if its window were turned round.
     KeepsOrder,
+    /// Each row costs as much as its whole frame, so one batch can take hours.
+    Slow,
 }
 
 fn fault(name: &str) -> Option<Fault> {
@@ -41,6 +46,12 @@ fn fault(name: &str) -> Option<Fault> {
         "bool_and" | "bool_or" | "bit_and" | "bit_or" | "bit_xor" => Some(Fault::CannotSubtract),
         "approx_median" | "approx_percentile_cont_with_weight" => Some(Fault::LargeState),
         "array_agg" => Some(Fault::KeepsOrder),
+        "median" | "percentile_cont" | "percentile_disc" | "quantile_disc" | "mode" => {
+            Some(Fault::Slow)
+        }
+        "string_agg" | "listagg" | "approx_distinct" | "approx_percentile_cont" => {
+            Some(Fault::Slow)
+        }
         _ => None,
     }
 }
@@ -104,15 +115,14 @@ impl AggregateUDFImpl for Twin {
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        self.inner.accumulator(args)
+        Ok(Box::new(Interruptible(self.inner.accumulator(args)?)))
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        if fault(self.inner.name()) == Some(Fault::KeepsOrder) {
-            return self.inner.create_sliding_accumulator(args);
-        }
         let function = Arc::clone(&self.inner);
-        if args.is_distinct || fault(function.name()) == Some(Fault::LargeState) {
+        if matches!(fault(function.name()), Some(Fault::Slow | Fault::KeepsOrder)) {
+            return Ok(Box::new(Interruptible(function.create_sliding_accumulator(args)?)));
+        } else if args.is_distinct || fault(function.name()) == Some(Fault::LargeState) {
             return Replay::boxed(function, &args);
         }
         Ok(Box::new(Suffixes::new(replay::bind(function, &args)?)?))

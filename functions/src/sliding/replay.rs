@@ -69,6 +69,7 @@ impl Accumulator for Replay {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
+        crate::Scope::check()?;
         let mut accumulator = self.aggregate.create_accumulator()?;
         for run in &self.runs {
             accumulator.update_batch(run)?;

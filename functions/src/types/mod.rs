@@ -7,7 +7,7 @@
 //! | before planning | `literals`, in `flightx-sql` | numbers too long for a double, and timestamps too far for nanoseconds |
 //! | while planning | `operators`, `zones` | whatever decides the type of a result |
 //! | before DataFusion coerces types | `rules`, `comparisons`, `mixed` | the type in which values are compared or chosen |
-//! | after it | `rules`, `groups` | checks for overflow, exact casts of literals, and keys of groups |
+//! | after it | `rules`, `groups`, `copies` | checks for overflow, exact casts of literals, keys of groups, and a bound on nesting |
 //!
 //! `integers`, `decimals`, `floats`, `timestamps` and `intervals` each know one kind of value. What they
 //! put into a plan is a cast or a named function, so it reaches the workers like any other
@@ -15,6 +15,7 @@
 
 mod checked_total;
 mod comparisons;
+mod copies;
 mod decimals;
 mod exact;
 mod extremes;
@@ -53,7 +54,7 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     scalars.extend(integers::KERNELS.iter().map(|kernel| kernel.function()));
     scalars.extend(intervals::KERNELS.iter().map(|kernel| kernel.function()));
     scalars.extend(floats::KERNELS.iter().map(|kernel| kernel.function()));
-    scalars.push(timestamps::CLAMP.function());
+    scalars.extend([timestamps::CLAMP.function(), copies::FIRST_PRESENT.function()]);
     scalars.extend([zones::now(), mended(datetime::date_trunc(), truncation::truncate)]);
     scalars.extend([math::floor(), math::ceil()].map(|it| mended(it, unless_empty)));
 

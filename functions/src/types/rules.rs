@@ -15,9 +15,9 @@ use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, Union};
 use datafusion::optimizer::AnalyzerRule;
 
 use super::comparisons::Comparisons;
-use super::{decimals, floats, groups, integers, mixed, sum, timestamps, zones};
+use super::{copies, decimals, floats, groups, integers, mixed, sum, timestamps, zones};
 use crate::plans::rewrite_plan;
-use crate::sliding;
+use crate::{Scope, sliding};
 
 #[derive(Debug)]
 pub(super) struct BeforeCoercion;
@@ -73,7 +73,7 @@ impl AnalyzerRule for AfterCoercion {
                     || sum::check(expr, &schema)
                     || timestamps::subtract_days(expr, &schema)
                     || floats::replace_nullif(expr, &schema);
-                Ok(sliding::replace(expr, &schema) || is_checked)
+                Ok(sliding::replace(expr, &schema) || copies::bound(expr, &schema)? || is_checked)
             })?;
             node.transform_data(groups::unite_equals)
         };
@@ -97,6 +97,7 @@ fn rewrite_exprs(
 ) -> Result<Transformed<LogicalPlan>> {
     let names = NamePreserver::new(&node);
     let rewrite_part = |mut part: Expr| {
+        Scope::check()?;
         let is_changed = rewrite(&mut part)?;
         Ok(Transformed::new_transformed(part, is_changed))
     };

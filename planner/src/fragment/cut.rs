@@ -53,6 +53,7 @@ impl Cutter {
                 .get(&subplan)
                 .ok_or_else(|| internal_datafusion_err!("no rows are kept"))?;
             self.fragments[reader].place = self.fragments[*keeper].place;
+            self.fragments[reader].keeper = Some(*keeper);
         }
         Ok(self.fragments)
     }
@@ -82,6 +83,8 @@ impl Cutter {
             scans: Vec::new(),
             builds_filters: Vec::new(),
             uses_filters: Vec::new(),
+            is_kept: false,
+            keeper: None,
             output,
         });
         let body = body.transform_down(|node| self.visit(node, id)).data()?;
@@ -117,7 +120,10 @@ impl Cutter {
                 let splits = step.scan()?.splits(fragment.tasks())?;
                 fragment.scans.push(ScanSplits { id: *id, splits });
             }
-            Op::KeepRows { id: subplan } => drop(self.keepers.insert(*subplan, id)),
+            Op::KeepRows { id: subplan } => {
+                fragment.is_kept = true;
+                self.keepers.insert(*subplan, id);
+            }
             Op::KeptRows { id: subplan } => self.readers.push((*subplan, id)),
             Op::Serve { homes } => pin(fragment, homes),
             Op::ExchangeScan { homes, consumes: true, .. } if self.consumed.contains(&homes.id) => {

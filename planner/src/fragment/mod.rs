@@ -21,7 +21,7 @@ use self::earlier::{EarlierPhase, SharedSubplans};
 use self::place::Placer;
 pub use self::target::{Serving, Spread, Target};
 use crate::optimizer;
-use crate::plan::{DistributedPlan, Op, Phase, Plan, Scan, Settings, Step, partitions};
+use crate::plan::{DistributedPlan, Op, Phase, Plan, Retry, Scan, Settings, Step, partitions};
 
 /// The nodes that a query may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,13 +87,18 @@ impl Cutting<'_> {
     fn cut(self, physical: &Plan, target: &Target) -> Result<Option<DistributedPlan>> {
         let Self { state, settings, drivers, check, is_cautious } = self;
         let reads_files = physical.exists(|node| Ok(is_work_for_workers(node)))?;
+        // Rows that were read from an exchange cannot be read again.
+        let is_spooled = settings.retry.0 == Retry::Task
+            && reads_files
+            && !physical.exists(|node| Ok(reads_exchange(node)))?;
         let shared = SharedSubplans::of(physical)?;
         let mut placer = Placer::new(settings, drivers, reads_files, is_cautious, shared);
+        placer.is_spooled = is_spooled;
         let root = placer.root(physical, target)?;
         let earlier = placer.earlier_phases;
         let keeps_rows = earlier.iter().any(|phase| phase.value.is_none());
 
-        let is_send_checked = check == SendCheck::Always || !earlier.is_empty();
+        let is_send_checked = check == SendCheck::Always || !earlier.is_empty() || is_spooled;
         let mut cutter = Cutter::new(is_send_checked.then(|| TaskContext::from(state)));
         // The query is cut first, so that its root is fragment 0, and runs last.
         let main = Phase { fragments: cutter.cut_tree(root)?, value: None };
@@ -115,9 +120,14 @@ impl Cutting<'_> {
             drivers,
             keeps_rows,
             consumes,
+            is_spooled,
             is_send_checked,
         }))
     }
+}
+
+fn reads_exchange(node: &Plan) -> bool {
+    matches!(node.downcast_ref(), Some(Step { op: Op::ExchangeScan { .. }, .. }))
 }
 
 fn is_work_for_workers(node: &Plan) -> bool {

@@ -30,6 +30,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
+use flightx_exchange::MAX_LANES;
 
 use super::earlier::{EarlierPhase, SharedSubplans, read_by};
 use super::piece::{Piece, Release};
@@ -38,6 +39,12 @@ use crate::plan::{
     Expr, Homes, Op, Place, Plan, Routing, Scan, Settings, Step, follows_probe, is_understood,
     partitions,
 };
+
+/// Under task retry, a scan gets a task for this many times `min_split_size`, so that little is lost with one.
+const SPLIT_SIZES_PER_SPOOLED_TASK: u64 = 16;
+/// The most tasks of a fragment for each worker. Every pair of a producer and a consumer costs a page.
+const SPOOLED_SCANS_PER_WORKER: usize = 32;
+const SPOOLED_HASHES_PER_WORKER: usize = 4;
 
 /// For a join that collects one input whole: which one, and whether it can be broadcast.
 fn collected_input(node: &Plan) -> Option<(usize, bool)> {
@@ -91,6 +98,8 @@ pub(super) struct Placer<'a> {
     /// Whether fragments that must run on certain nodes are kept free of the query's own operators,
     /// because one of those cannot be sent.
     is_cautious: bool,
+    /// Whether the plan is for task retry.
+    pub is_spooled: bool,
     scans: usize,
     shared: SharedSubplans,
     /// The shared subplans that have been placed. A step names one by its place here.
@@ -115,6 +124,7 @@ impl<'a> Placer<'a> {
             drivers,
             reads_files,
             is_cautious,
+            is_spooled: false,
             scans: 0,
             shared,
             kept: Vec::new(),
@@ -127,7 +137,10 @@ impl<'a> Placer<'a> {
     /// The output of the root of the fragments that take `plan`'s rows to `target`.
     pub fn root(&mut self, plan: &Plan, target: &Target) -> Result<Step> {
         let piece = self.place_or_hold(plan, true)?;
-        target.root(piece, self.drivers, self.is_cautious)
+        match target {
+            Target::Homes(serving) if self.is_spooled => serving.spooled(piece, self.drivers),
+            _ => target.root(piece, self.drivers, self.is_cautious),
+        }
     }
 
     /// With `ordered`, the piece keeps the order that `node` has in DataFusion's plan.
@@ -250,7 +263,14 @@ impl<'a> Placer<'a> {
         let workers = self.settings.workers.0;
         let tasks = match self.settings.min_split_size.0 as u64 {
             0 => workers,
-            bytes => (scan.bytes().div_ceil(bytes) as usize).clamp(1, workers),
+            bytes => {
+                let tasks = scan.bytes().div_ceil(bytes);
+                let small_tasks =
+                    if self.is_spooled { tasks.div_ceil(SPLIT_SIZES_PER_SPOOLED_TASK) } else { 0 };
+                let small_tasks =
+                    (small_tasks as usize).min(SPOOLED_SCANS_PER_WORKER * workers).min(MAX_LANES);
+                (tasks as usize).clamp(1, workers).max(small_tasks)
+            }
         };
         // DataFusion may have built a limit on there being one partition.
         let (template, place) = match partitions(node) {
@@ -288,6 +308,8 @@ impl<'a> Placer<'a> {
         let input = self.place(exec.input(), false)?;
         let piece = match input.place {
             Place::Spread(tasks) => {
+                let most = (SPOOLED_HASHES_PER_WORKER * self.settings.workers.0).min(MAX_LANES);
+                let tasks = if self.is_spooled { tasks.min(most) } else { tasks };
                 input.sent(Routing::Hash, keys.clone(), self.drivers).at(Place::Spread(tasks))
             }
             // A query over no files at all needs no workers.

@@ -79,6 +79,26 @@ impl Serving {
         Ok(arrived.at(Place::One).gathered().then(serve).at(self.homes.place()))
     }
 
+    /// The output of the root under task retry. A home only copies one lane of the spool, page after page,
+    /// so another reading of that lane gives the same rows in the same order.
+    pub(super) fn spooled(&self, piece: Piece, drivers: usize) -> Result<Step> {
+        let mut piece = piece.released();
+        if self.spread == Spread::Evenly {
+            // The turns that a lost attempt took could not be given back, so one task takes them all.
+            piece = self.dealt(piece.gathered());
+        }
+        if self.homes.workers.is_empty() {
+            return Ok(on_coordinator(piece.sent(Routing::Single, Vec::new(), 1)));
+        }
+        if !self.order.is_empty() {
+            piece = self.sent_home(piece, drivers)?.at(self.homes.place());
+        }
+        let arrived = Self { order: Vec::new(), ..self.clone() }.sent_home(piece, drivers)?;
+        Ok(on_coordinator(
+            arrived.then(Op::Serve { homes: self.homes.clone() }).at(self.homes.place()),
+        ))
+    }
+
     /// Homes that merged sorted producers would deadlock them, so each sorts all that it gets.
     fn sent_home(&self, piece: Piece, drivers: usize) -> Result<Piece> {
         let schema = piece.plan.schema();

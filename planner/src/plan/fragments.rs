@@ -31,6 +31,8 @@ pub struct DistributedPlan {
     pub keeps_rows: bool,
     /// Whether it uses up the rows of a named exchange, and so can run only once.
     pub consumes: bool,
+    /// Whether each task but the roots leaves its output in the spool, so that it can be run again alone.
+    pub is_spooled: bool,
     /// Whether every fragment for a worker is known to survive being sent there.
     pub is_send_checked: bool,
 }
@@ -60,6 +62,10 @@ pub struct Fragment {
     /// The runtime filters that this fragment's tasks build together.
     pub builds_filters: Vec<usize>,
     pub uses_filters: Vec<usize>,
+    /// Whether its rows are those of a shared subplan.
+    pub is_kept: bool,
+    /// The fragment whose kept rows it reads.
+    pub keeper: Option<usize>,
     /// The top of its tree of operators.
     pub output: Step,
 }
@@ -92,8 +98,14 @@ pub struct SplitBatch {
 impl DistributedPlan {
     /// The schema of the result's pages.
     pub fn schema(&self) -> Result<SchemaRef> {
-        let output = &self.fragments[0].output;
-        page_schema(&output.schema(), &output.exprs)
+        self.fragments[0].page_schema()
+    }
+
+    /// In a spooled plan for a named exchange: the fragment whose lanes the homes are filled from.
+    pub fn last_before_homes(&self) -> Option<&Fragment> {
+        let below = |fragment: &Fragment| fragment.sources.first().map(|id| &self.fragments[*id]);
+        below(&self.fragments[0])
+            .and_then(|next| if next.workers.is_empty() { Some(next) } else { below(next) })
     }
 }
 
@@ -110,6 +122,10 @@ impl Phase {
 }
 
 impl Fragment {
+    pub fn page_schema(&self) -> Result<SchemaRef> {
+        page_schema(&self.output.schema(), &self.output.exprs)
+    }
+
     pub fn tasks(&self) -> usize {
         match self.place {
             Place::Spread(tasks) => tasks,

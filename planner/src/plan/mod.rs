@@ -21,12 +21,11 @@ pub use flightx_exchange::internal::Routing;
 
 pub use self::fragments::{DistributedPlan, Fragment, FragmentType, Phase, ScanSplits, SplitBatch};
 pub use self::homes::Homes;
-pub(crate) use self::operators::follows_probe;
-pub use self::operators::is_understood;
+pub use self::operators::{follows_probe, is_understood};
 pub use self::place::Place;
 pub use self::scan::{LARGEST_SPLIT_BYTES, Scan};
 pub(crate) use self::settings::JoinDistribution;
-pub use self::settings::{ResultEndpoints, ServeFrom, Settings};
+pub use self::settings::{ResultEndpoints, Retry, ServeFrom, Settings};
 pub use self::stats::{
     Activity, BufferSummary, FilterStats, LaneSummary, OperatorStats, TaskStats, Times,
 };

@@ -29,7 +29,7 @@ use super::step::Step;
 
 /// Whether a join's output depends only on each probe row and the whole build side. Such a join is
 /// correct in every task that gets the whole build side; others would repeat unmatched build rows.
-pub(crate) fn follows_probe(kind: JoinType) -> bool {
+pub fn follows_probe(kind: JoinType) -> bool {
     use JoinType::*;
     matches!(kind, Inner | Right | RightSemi | RightAnti | RightMark)
 }

@@ -6,13 +6,14 @@
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
+use std::time::Duration;
 
 use datafusion::common::config::{
     ConfigExtension, ConfigField, ConfigOptions, ExtensionOptions, Visit,
 };
 use datafusion::common::{DataFusionError, Result, extensions_options};
 use flightx_exchange::Compression;
-use flightx_tables::units::{exact_size, parse_size};
+use flightx_tables::units::{exact_size, parse_duration, parse_size};
 
 const MAX_DRIVERS: usize = 1024;
 
@@ -41,6 +42,12 @@ extensions_options! {
         pub serve_from: Word<ServeFrom>, default = Word(ServeFrom::Coordinator)
         /// one, or workers for an endpoint on each
         pub result_endpoints: Word<ResultEndpoints>, default = Word(ResultEndpoints::One)
+        /// What runs again when a worker is lost: query, task or none
+        pub retry: Word<Retry>, default = Word(Retry::Query)
+        /// A query that runs longer fails
+        pub query_timeout: Word<Timeout>, default = Word(Timeout(None))
+        /// A query whose client reads nothing for this long fails
+        pub client_timeout: Word<Timeout>, default = Word(Timeout(None))
         /// Not a setting: the planner fills in the size of the cluster, for the optimizer's rules.
         pub workers: Unlisted, default = Unlisted(1)
     }
@@ -55,14 +62,14 @@ impl Settings {
         options.extensions.get::<Self>().cloned().unwrap_or_default()
     }
 
-    /// Says why `SET variable = value` would be wrong, in words that name the setting.
-    pub fn check(variable: &str, value: &str) -> Result<()> {
+    /// The defaults after `SET variable = value`, or why that is wrong, in words that name the setting.
+    pub fn check(variable: &str, value: &str) -> Result<Self> {
         let mut scratch = Self::default();
         let known: Vec<_> = scratch.entries().into_iter().map(|entry| entry.key).collect();
         let why = match variable.split_once('.').filter(|_| known.iter().any(|k| k == variable)) {
             None => format!("there is no such setting; there are {}", known.join(", ")),
             Some((_, name)) => match ConfigField::set(&mut scratch, name, value) {
-                Ok(()) => return Ok(()),
+                Ok(()) => return Ok(scratch),
                 Err(error) => error.message().into_owned(),
             },
         };
@@ -169,6 +176,32 @@ macro_rules! choice {
 choice!(JoinDistribution: Automatic | Broadcast | Partitioned, "use automatic, broadcast or partitioned");
 choice!(ServeFrom: Coordinator | Workers, "use coordinator or workers");
 choice!(ResultEndpoints: One | Workers, "use one or workers");
+choice!(Retry: Query | Task | None, "use query, task or none");
+
+/// A time, or `off`.
+#[derive(Clone, Copy, Debug)]
+pub struct Timeout(pub Option<Duration>);
+
+impl FromStr for Timeout {
+    type Err = String;
+
+    fn from_str(word: &str) -> Result<Self, String> {
+        if word == "off" {
+            return Ok(Self(None));
+        }
+        let time = parse_duration(word).map_err(|why| format!("{why}, or use off"))?;
+        Ok(Self(Some(time).filter(|time| !time.is_zero())))
+    }
+}
+
+impl Display for Timeout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            None => f.write_str("off"),
+            Some(time) => write!(f, "{}s", time.as_secs_f64()),
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Drivers {
@@ -230,6 +263,9 @@ mod tests {
             ("flightx.drivers", "7", "7"),
             ("flightx.serve_from", "Workers", "workers"),
             ("flightx.result_endpoints", "workers", "workers"),
+            ("flightx.retry", "None", "none"),
+            ("flightx.query_timeout", "1.5m", "90s"),
+            ("flightx.client_timeout", "250ms", "0.25s"),
         ];
         let mut options = ConfigOptions::default();
         options.extensions.insert(Settings::default());

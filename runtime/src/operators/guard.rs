@@ -5,31 +5,29 @@
 //! guard drops each operator's stream as soon as it ends, and once all of them are gone it closes
 //! every exchange below, including those that sit unopened in a join's shared state.
 
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::task::{Context, Poll, ready};
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, internal_err};
-use datafusion::execution::{RecordBatchStream, SendableRecordBatchStream, TaskContext};
+use datafusion::common::Result;
+use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use flightx_exchange::kernel::compact;
-use flightx_planner::plan::{Expr, Plan, Runner, partitions};
+use flightx_planner::plan::{Plan, Runner, partitions};
 use futures::{Stream, StreamExt};
+
+use super::feed::Rows;
+use super::stand_in::{OwnWay, stand_in};
+use crate::turns;
 
 pub(crate) fn over(operator: Plan, below: Vec<Arc<dyn Runner>>) -> Plan {
     let open = Arc::new(OpenStreams { streams: AtomicUsize::new(partitions(&operator)), below });
-    Arc::new(Guard { operator, open })
+    stand_in(Arc::clone(&operator), Guard { operator, open })
 }
 
-/// To all that look at the plan, it is the operator that it guards.
 #[derive(Debug)]
 struct Guard {
     operator: Plan,
@@ -55,8 +53,7 @@ impl Drop for OpenStream {
 }
 
 struct GuardedStream {
-    schema: SchemaRef,
-    live: Option<(SendableRecordBatchStream, OpenStream)>,
+    live: Option<(Rows, OpenStream)>,
 }
 
 impl Stream for GuardedStream {
@@ -66,9 +63,12 @@ impl Stream for GuardedStream {
         let Some((stream, _)) = &mut self.live else { return Poll::Ready(None) };
         // A cross join can yield batches for minutes without asking a source, which is where
         // DataFusion would give way to other tasks and to cancelling.
-        let budget = ready!(tokio::task::coop::poll_proceed(cx));
+        if turns::is_over() {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         let item = ready!(stream.poll_next_unpin(cx));
-        budget.made_progress();
+        turns::made_progress();
         if item.is_none() {
             self.live = None;
         }
@@ -76,67 +76,18 @@ impl Stream for GuardedStream {
     }
 }
 
-impl RecordBatchStream for GuardedStream {
-    fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.schema)
-    }
-}
-
-impl DisplayAs for Guard {
-    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        self.operator.fmt_as(format, f)
-    }
-}
-
-impl ExecutionPlan for Guard {
-    fn name(&self) -> &str {
-        self.operator.name()
-    }
-
-    fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {
-        Some(&*self.operator)
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.operator.properties()
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        self.operator.children()
-    }
-
-    fn fetch(&self) -> Option<usize> {
-        self.operator.fetch()
+impl OwnWay for Guard {
+    fn open(self: Arc<Self>, partition: usize, context: Arc<TaskContext>) -> Result<Rows> {
+        let mut rows: Rows = self.operator.execute(partition, context)?;
+        // Each sorted batch of views keeps all of the sort's strings alive, and a merge above it
+        // would be charged for them again and again.
+        if self.operator.downcast_ref::<SortExec>().is_some() {
+            rows = rows.map(|batch| Ok(compact(&batch?)?)).boxed();
+        }
+        Ok(GuardedStream { live: Some((rows, OpenStream(Arc::clone(&self.open)))) }.boxed())
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
         self.operator.metrics()
-    }
-
-    fn apply_expressions(
-        &self,
-        visit: &mut dyn FnMut(&Expr) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        self.operator.apply_expressions(visit)
-    }
-
-    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
-        internal_err!("a running plan cannot be rewritten")
-    }
-
-    fn execute(
-        &self,
-        partition: usize,
-        context: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
-        let mut stream = self.operator.execute(partition, context)?;
-        // Each sorted batch of views keeps all of the sort's strings alive, and a merge above it
-        // would be charged for them again and again.
-        if self.operator.downcast_ref::<SortExec>().is_some() {
-            let compacted = stream.map(|batch| Ok(compact(&batch?)?));
-            stream = Box::pin(RecordBatchStreamAdapter::new(self.schema(), compacted));
-        }
-        let live = Some((stream, OpenStream(Arc::clone(&self.open))));
-        Ok(Box::pin(GuardedStream { schema: self.schema(), live }))
     }
 }

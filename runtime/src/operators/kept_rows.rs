@@ -1,5 +1,6 @@
 //! The two ends of a shared subplan: `KeepRows` fills the node's [`KeptStore`](crate::KeptStore), and
-//! `KeptRows` reads it in a later phase, as often as it is asked to.
+//! `KeptRows` reads it in a later phase, as often as it is asked to. Under task retry the rows are instead
+//! the task's output, and so go to the spool.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -89,6 +90,12 @@ impl Runner for KeepRows {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let input = self.input.execute(partition, Arc::clone(&context))?;
+        if self.resources.setup.is_spooled() {
+            let schema = input.schema();
+            let counted = input
+                .inspect_ok(move |batch| _ = self.rows.fetch_add(batch.num_rows() as u64, Relaxed));
+            return Ok(Box::pin(RecordBatchStreamAdapter::new(schema, counted)));
+        }
         let schema = Arc::clone(&self.schema);
         let kept = stream::once(async move { self.keep(input, &context).await });
         let only_errors = kept.try_filter_map(|()| std::future::ready(Ok(None)));

@@ -1,21 +1,26 @@
 //! What flightx's steps do inside a task: one runner for each, in a file of the step's name.
 //!
-//! `guard` and `like` change how DataFusion's own operators run. `slots` and `split_queue` are parts
-//! of the runners.
+//! `guard`, `like`, `interruptible`, `hash_join` and `window` change how DataFusion's own operators run, with
+//! the help of `stand_in`, `feed` and `on_disk`. `slots` is a part of both kinds of exchange.
 
 mod collect_keys;
 mod deal;
+mod feed;
 pub(crate) mod guard;
+pub(crate) mod hash_join;
 mod homes;
+pub(crate) mod interruptible;
 mod kept_rows;
 pub(crate) mod like;
 mod local_exchange;
+mod on_disk;
 mod remote_source;
 mod runtime_filter;
 mod slots;
-mod split_queue;
+mod stand_in;
 mod table_scan;
 mod table_writer;
+pub(crate) mod window;
 
 pub(crate) use self::collect_keys::CollectKeys;
 pub(crate) use self::deal::Deal;

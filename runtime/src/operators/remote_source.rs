@@ -7,18 +7,17 @@
 use std::sync::{Arc, OnceLock};
 
 use datafusion::common::{Result, internal_datafusion_err};
-use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet};
-use datafusion::physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use flightx_exchange::{ClientBuilder, ExchangeClient};
-use flightx_planner::plan::{Op, OperatorStats, Runner, Step, ordering, page_schema};
+use flightx_planner::plan::{Op, OperatorStats, Runner, Step, page_schema};
 
 use super::slots::Slots;
 use crate::clock::Wait;
 use crate::errors::from_exchange_error;
+use crate::pages::merged;
 use crate::resources::TaskResources;
 use crate::stats;
 
@@ -67,6 +66,7 @@ impl Runner for RemoteSource {
         let keys = if merges { &[][..] } else { &self.step.exprs };
         let builder = ExchangeClient::builder(page_schema(&self.step.schema(), keys)?)
             .limit_bytes(setup.sizes.input_bytes)
+            .page_bytes(setup.sizes.page_bytes)
             .compression(setup.compression)
             .memory_pool(Arc::clone(memory) as _);
         let sources = setup.host.sources(self.fragment())?;
@@ -88,21 +88,9 @@ impl Runner for RemoteSource {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let clients = self.clients.get().ok_or_else(|| internal_datafusion_err!("not started"))?;
-        let Op::RemoteMerge { order, fetch, .. } = &self.step.op else {
-            return self.stream(clients, partition);
-        };
-        let order = ordering(&self.step.exprs, order);
-        let order = order.ok_or_else(|| internal_datafusion_err!("a merge has no keys"))?;
+        let Op::RemoteMerge { .. } = &self.step.op else { return self.stream(clients, partition) };
         let streams = (0..clients.len()).map(|index| self.stream(clients, index));
-        StreamingMergeBuilder::new()
-            .with_streams(streams.collect::<Result<_>>()?)
-            .with_schema(self.step.schema())
-            .with_expressions(&order)
-            .with_fetch(*fetch)
-            .with_batch_size(context.session_config().batch_size())
-            .with_metrics(BaselineMetrics::new(&self.metrics, partition))
-            .with_reservation(MemoryConsumer::new("RemoteMerge").register(context.memory_pool()))
-            .build()
+        merged(&self.step, streams.collect::<Result<_>>()?, &self.metrics, &context)
     }
 
     fn close(&self) {

@@ -10,11 +10,11 @@ use std::task::{Context, Poll, ready};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_err};
-use flightx_exchange::internal::conform;
 use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
 
 use crate::errors::from_exchange_error;
+use crate::pages::without_keys;
 
 #[derive(Debug)]
 pub(super) struct Slots<S> {
@@ -62,13 +62,9 @@ impl<S> Slots<S> {
         drop(streams);
     }
 
-    /// Strips a page of its computed keys, and gives it back the plan's schema.
     fn restore(&self, page: RecordBatch) -> Result<RecordBatch> {
         self.rows.fetch_add(page.num_rows() as u64, Relaxed);
-        // DataFusion sometimes has NULLs where its plan says there are none, and carries on.
-        let columns = 0..self.schema.fields().len();
-        conform(page.columns(), page.num_rows(), &self.schema)
-            .or_else(|_| Ok(page.project(&columns.collect::<Vec<_>>())?))
+        without_keys(page, &self.schema)
     }
 }
 

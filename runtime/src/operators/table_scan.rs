@@ -28,8 +28,8 @@ use futures::StreamExt;
 use futures::stream::{self, CatchUnwind};
 use parking_lot::Mutex;
 
-use super::split_queue::SplitQueue;
 use crate::compat;
+use crate::queue::Queue;
 use crate::resources::TaskResources;
 
 #[derive(Debug)]
@@ -45,7 +45,7 @@ pub(crate) struct TableScan {
 #[derive(Debug)]
 enum Files {
     /// From the scheduler, for whichever driver is free.
-    Splits(SplitQueue),
+    Splits(Queue<Split>),
     /// From the plan, for each driver in order.
     Own(Mutex<Vec<VecDeque<PartitionedFile>>>),
 }
@@ -58,7 +58,7 @@ impl TableScan {
         scan: &Scan,
     ) -> Result<Self> {
         let host = Arc::clone(&resources.setup.host);
-        let queue = SplitQueue::new(host, id, scan.config.file_groups.len());
+        let queue = Queue::new(scan.config.file_groups.len() / 2, move || host.want_splits(id));
         Self::new(resources, context, scan.config, Files::Splits(queue))
     }
 
@@ -90,7 +90,7 @@ impl TableScan {
 
     pub fn add_splits(&self, batch: SplitBatch) {
         if let Files::Splits(queue) = &self.files {
-            queue.add(batch);
+            queue.add(batch.splits, batch.is_last);
         }
     }
 

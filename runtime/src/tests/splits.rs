@@ -38,6 +38,10 @@ impl Host for Wishes {
         self.0.send(scan).unwrap();
     }
 
+    fn want_input(&self, _: usize) {
+        unreachable!("the plan reads no spool")
+    }
+
     fn take_turns(&self, _: usize) -> futures::future::BoxFuture<'static, Result<usize>> {
         unreachable!("the plan deals no rows")
     }
@@ -79,6 +83,9 @@ async fn scan_with_filter_after(splits_before_filter: usize) -> (u64, u64) {
     let board = Arc::new(FilterBoard::default());
     let setup = TaskSetup {
         host: Arc::new(Wishes(wish)),
+        node: String::new(),
+        spool: None,
+        disk: flightx_exchange::SpillStore::new(folder.path(), 0),
         index: 0,
         tasks: 1,
         consumers: 1,

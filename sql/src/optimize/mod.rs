@@ -18,13 +18,16 @@ use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::replace_distinct_aggregate::ReplaceDistinctWithAggregate;
-use datafusion::optimizer::{Optimizer, OptimizerRule};
-use flightx_functions::rewrite_plan;
+use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
+use flightx_functions::{Scope, rewrite_plan};
 
 use self::filters::PushDownSafeFilters;
 use self::null_safe::{ExtractStrictKeys, add_null_safe_keys};
 use crate::bind::for_user;
 use crate::dependencies::TrueDependencies;
+
+/// A larger constant is computed by the tasks, since a plan is copied many times over.
+const LARGEST_FOLDED_BYTES: usize = 64 << 10;
 
 pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let rules = &mut builder.optimizer().get_or_insert_with(Optimizer::new).rules;
@@ -37,6 +40,7 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
             name if name == PushDownFilter::new().name() => Arc::new(PushDownSafeFilters),
             _ => rule,
         });
+        rules.push(Arc::new(StopIfUnwanted));
     }
     builder
 }
@@ -49,10 +53,29 @@ fn trusts_dependencies(name: &str) -> bool {
 }
 
 pub fn optimize(state: &SessionState, plan: &LogicalPlan) -> Result<LogicalPlan> {
-    let optimized = state.optimize(plan).map_err(for_user)?;
+    let optimized = Scope::with_values_up_to(LARGEST_FOLDED_BYTES, || state.optimize(plan));
+    let optimized = optimized.map_err(for_user)?;
     let mut finish = |node| match node {
         LogicalPlan::Join(join) => add_null_safe_keys(join),
         other => Ok(Transformed::no(other)),
     };
     rewrite_plan(optimized, &mut finish).data()
+}
+
+/// Lets a cancellation in between DataFusion's rules.
+#[derive(Debug)]
+struct StopIfUnwanted;
+
+impl OptimizerRule for StopIfUnwanted {
+    fn name(&self) -> &str {
+        "stop_if_unwanted"
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        _: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        Scope::check().map(|()| Transformed::no(plan))
+    }
 }

@@ -3,16 +3,19 @@
 //! The parser makes a tree as deep as a chain of operators is long. So the tokens are checked before
 //! there is a tree, chains of AND and OR are then balanced, and what remains is measured.
 
-use datafusion::common::Result;
+use datafusion::common::{Result, resources_err};
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, TableFactor, Value};
+use datafusion::sql::sqlparser::dialect::Dialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use flightx_functions::Scope;
 
 use super::tokens::invalid;
 use crate::walk::{Pass, walk};
 
 pub const MAX_SQL_BYTES: usize = 16 << 20;
+const FIRST_CHECKED_BYTES: usize = 640 << 10;
 const MAX_NESTING: usize = 1000;
 /// The parser takes several of its own levels for one of a subquery.
 pub(super) const PARSER_DEPTH: usize = 4 * MAX_NESTING + 100;
@@ -34,6 +37,25 @@ pub fn too_deep() -> String {
 pub fn check_length(bytes: usize) -> Result<()> {
     if bytes > MAX_SQL_BYTES {
         return Err(invalid(format!("the statement has {bytes} bytes, and the limit is 16 MiB")));
+    }
+    Ok(())
+}
+
+/// Tokens take up to 90 times the memory of their text. So a long statement is first checked by ever
+/// longer beginnings, and one that is past a limit costs little more than the part that shows it.
+pub(super) fn check_beginnings(dialect: &dyn Dialect, sql: &str) -> Result<()> {
+    let lengths = std::iter::successors(Some(FIRST_CHECKED_BYTES), |bytes| Some(bytes * 2));
+    for length in lengths.take_while(|length| *length < sql.len()) {
+        let mut tokens = Vec::new();
+        let beginning = &sql[..sql.floor_char_boundary(length)];
+        // The cut may be inside a token. An error that is real comes again with the whole text.
+        let _ = Tokenizer::new(dialect, beginning).tokenize_with_location_into_buf(&mut tokens);
+        check_tokens(&tokens)?;
+        if size_of_val(&tokens[..]) > Scope::largest_value_bytes() / 2 {
+            return resources_err!(
+                "the statement is too long to plan within the memory limit (--memory-limit)"
+            );
+        }
     }
     Ok(())
 }

@@ -84,6 +84,7 @@ pub fn parse(sql: &str, options: &ConfigOptions) -> Result<Statement> {
     let dialect = dialect_from_str(options.sql_parser.dialect)
         .ok_or_else(|| invalid("the session's SQL dialect is not known"))?;
     let sql = sql.trim_start_matches('\u{feff}');
+    limits::check_beginnings(&*dialect, sql)?;
     let tokens = Tokenizer::new(&*dialect, sql).tokenize_with_location();
     let mut tokens = tokens.map_err(ParserError::from)?;
     limits::check_tokens(&tokens)?;

@@ -86,7 +86,7 @@ pub(crate) struct SqlArgs {
     pub(crate) workers: usize,
     /// Use the server at grpc://HOST:PORT and start no cluster
     #[arg(long, value_name = "URL", conflicts_with_all = [
-        "files", "data", "table", "set", "workers", "listen", "ui",
+        "files", "data", "table", "set", "spool", "workers", "listen", "ui",
         "memory_limit", "spill_dir", "spill_limit",
     ])]
     pub(crate) connect: Option<String>,
@@ -187,10 +187,14 @@ pub(crate) struct Settings {
     /// The default of a setting for every SQL session, such as serve_from=workers; repeats
     #[arg(long, value_name = "NAME=VALUE", value_parser = setting, help_heading = "Settings")]
     set: Vec<(String, String)>,
+    /// A folder that all nodes see, or an s3:// prefix, for the setting retry=task
+    #[arg(long, value_name = "PATH|URL", help_heading = "Settings")]
+    spool: Option<String>,
 }
 
 impl Settings {
     pub(crate) fn add_to(&self, server: ServerBuilder) -> ServerBuilder {
+        let server = self.spool.iter().fold(server, ServerBuilder::spool);
         self.set.iter().fold(server, |server, (name, value)| server.set(name, value))
     }
 }

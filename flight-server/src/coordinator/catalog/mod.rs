@@ -36,9 +36,10 @@ impl Catalog {
     pub async fn open(
         state: SessionState,
         settings: Vec<(String, String)>,
+        has_spool: bool,
         tables: StartingTables,
     ) -> Result<Self> {
-        let defaults = Defaults::new(state, settings).await?;
+        let defaults = Defaults::new(state, settings, has_spool).await?;
         let rights = tables.open(&defaults.state).await?;
         Ok(Self { defaults: Arc::new(defaults), rights, memory_tables: Mutex::default() })
     }

@@ -10,7 +10,7 @@ use datafusion::common::config::ConfigEntry;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, SetVariable, Statement};
 use datafusion::prelude::SessionContext;
-use flightx_planner::plan::Settings;
+use flightx_planner::plan::{Retry, Settings};
 use parking_lot::Mutex;
 
 use crate::{Error, Result};
@@ -23,13 +23,18 @@ pub(super) struct Defaults {
     of_nodes: Vec<ConfigEntry>,
     /// Those that the server was told to change.
     changed: Vec<(String, String)>,
+    has_spool: bool,
 }
 
 impl Defaults {
     /// A name without a dot is one of flightx's.
-    pub async fn new(state: SessionState, settings: Vec<(String, String)>) -> Result<Self> {
+    pub async fn new(
+        state: SessionState,
+        settings: Vec<(String, String)>,
+        has_spool: bool,
+    ) -> Result<Self> {
         let of_nodes = state.config_options().entries();
-        let plain = Arc::new(Self { state, of_nodes, changed: Vec::new() });
+        let plain = Arc::new(Self { state, of_nodes, changed: Vec::new(), has_spool });
         let session = Session::new(&plain);
         for (name, value) in settings {
             let name = name.trim().to_lowercase();
@@ -43,7 +48,12 @@ impl Defaults {
             session.change(Statement::SetVariable(SetVariable { variable, value })).await?;
         }
         let of_nodes = plain.of_nodes.clone();
-        Ok(Self { state: session.context.state(), of_nodes, changed: session.changed_settings() })
+        Ok(Self {
+            state: session.context.state(),
+            of_nodes,
+            changed: session.changed_settings(),
+            has_spool,
+        })
     }
 }
 
@@ -86,7 +96,7 @@ impl Session {
 
     /// Carries out SET, RESET, PREPARE or DEALLOCATE.
     pub async fn change(&self, statement: Statement) -> Result<()> {
-        let Defaults { state, of_nodes, changed } = &*self.defaults;
+        let Defaults { state, of_nodes, changed, has_spool } = &*self.defaults;
         let statement = match statement {
             Statement::SetVariable(set) if set.variable.starts_with("datafusion.runtime.") => {
                 return Err(Error::invalid(format!(
@@ -114,7 +124,9 @@ impl Session {
         if let Statement::SetVariable(set) = &statement
             && set.variable.starts_with("flightx.")
         {
-            Settings::check(&set.variable, &set.value)?;
+            if Settings::check(&set.variable, &set.value)?.retry.0 == Retry::Task && !has_spool {
+                return Err(Error::no_spool());
+            }
         }
         let done = flightx_sql::apply(&self.context, LogicalPlan::Statement(statement)).await;
         // Some of DataFusion's refusals do not say which setting they are about.

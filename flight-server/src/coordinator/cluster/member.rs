@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::Cluster;
 use crate::protocol::{
     self, Address, Ending, Fault, FromWorker, Hello, HomeOrder, HomePulse, HomeReport, Link,
-    NO_BODY, NodeId, NodeStatus, ToWorker, Welcome, Wire,
+    NO_BODY, NodeId, NodeStatus, ToWorker, Unreached, Welcome, Wire,
 };
 use crate::{Error, Result};
 
@@ -33,6 +33,9 @@ pub(crate) enum MemberEvent {
     Said(FromWorker, Bytes),
     Disconnected,
     Reconnected,
+    /// With the nodes between which and it no page has ever passed.
+    SetAside(Error, Vec<NodeId>),
+    Reachable,
     Lost(Error),
 }
 
@@ -52,6 +55,9 @@ pub(crate) struct Member {
     status: Mutex<NodeStatus>,
     pub(super) pulses: Mutex<Vec<HomePulse>>,
     home_reports: Mutex<Vec<HomeReport>>,
+    /// As of its last heartbeat.
+    pub(super) unreached: Mutex<Vec<Unreached>>,
+    pub(super) is_set_aside: AtomicBool,
     is_draining: AtomicBool,
     is_dismissed: AtomicBool,
 }
@@ -81,6 +87,8 @@ impl Member {
             status: Mutex::new(hello.status),
             pulses: Mutex::default(),
             home_reports: Mutex::default(),
+            unreached: Mutex::default(),
+            is_set_aside: AtomicBool::new(false),
             is_draining: AtomicBool::new(false),
             is_dismissed: AtomicBool::new(false),
         })
@@ -120,8 +128,13 @@ impl Member {
         self.link.calls.ending()
     }
 
-    pub fn is_draining(&self) -> bool {
-        self.is_draining.load(Relaxed)
+    /// As SHOW WORKERS says it.
+    pub fn state(&self) -> &'static str {
+        match (self.is_draining.load(Relaxed), self.is_set_aside.load(Relaxed)) {
+            (true, _) => "draining",
+            (false, true) => "unreachable",
+            (false, false) => "active",
+        }
     }
 
     /// Tells a draining worker that it may exit.
@@ -142,7 +155,10 @@ impl Member {
         cluster: &Cluster,
     ) -> String {
         let listener = &cluster.on_event;
-        let heartbeat = || ToWorker::Heartbeat { starved: cluster.starved_beside(self) };
+        let heartbeat = || ToWorker::Heartbeat {
+            starved: cluster.starved_beside(self),
+            recheck: cluster.worth_rechecking(&self.unreached.lock().clone()),
+        };
         let mut connection = Reconnection { wire: first, received: 0 };
         loop {
             let Reconnection { wire, received } = connection;
@@ -175,7 +191,8 @@ impl Member {
 
     fn note(&self, message: &FromWorker) {
         match message {
-            FromWorker::Heartbeat { status, homes, .. } => {
+            FromWorker::Heartbeat { status, homes, unreached, .. } => {
+                self.unreached.lock().clone_from(unreached);
                 self.status.lock().clone_from(status);
                 self.pulses.lock().clone_from(homes);
             }
@@ -195,6 +212,8 @@ impl Member {
             | FromWorker::Endpoint { .. }
             | FromWorker::TurnsWanted { .. }
             | FromWorker::SplitsWanted { .. }
+            | FromWorker::InputWanted { .. }
+            | FromWorker::TaskEnded { .. }
             | FromWorker::FilterPart { .. } => {}
         }
     }

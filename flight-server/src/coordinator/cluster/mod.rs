@@ -2,9 +2,11 @@
 //!
 //! `front` brings each worker's connection to [`Cluster::welcome`], which admits it as a [`Member`].
 //! The cluster knows nothing of queries: it tells one listener when a worker joins, speaks or is
-//! lost. With each heartbeat it passes on which homes have a starved reader.
+//! lost. With each heartbeat it passes on which homes have a starved reader. A worker that is alive,
+//! but cut off from other nodes, is set aside until they reach it again.
 
 mod member;
+mod reach;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -14,8 +16,9 @@ use tokio::sync::mpsc;
 
 use self::member::{Listener, Reconnection};
 pub(crate) use self::member::{Member, MemberEvent};
+use self::reach::Broken;
 use crate::node::listener;
-use crate::protocol::{self, Address, Hello, NodeId, Wire};
+use crate::protocol::{self, Address, Hello, NodeId, Unreached, Wire};
 use crate::security::{Gate, Tls, Token, Trust};
 use crate::{Error, Result};
 
@@ -54,6 +57,63 @@ impl Cluster {
         let others = self.all().into_iter().filter(|other| other.id != member.id);
         let pulses = others.flat_map(|other| other.pulses.lock().clone());
         pulses.filter(|pulse| pulse.is_starved).map(|pulse| pulse.id).collect()
+    }
+
+    /// `None` for a worker that has gone.
+    fn node_at(&self, address: &Address) -> Option<NodeId> {
+        let member = self
+            .members
+            .lock()
+            .iter()
+            .find(|member| member.address == *address)
+            .map(|member| member.id);
+        member.or(address.embedded.then_some(NodeId::COORDINATOR))
+    }
+
+    pub(super) fn worth_rechecking(&self, unreached: &[Unreached]) -> Vec<Address> {
+        let addresses = unreached.iter().map(|peer| peer.address.clone());
+        addresses.filter(|address| self.node_at(address).is_some()).collect()
+    }
+
+    /// Sets workers aside, and takes them back. `own` are the nodes that the coordinator cannot reach.
+    pub(super) fn review_reach(&self, own: Vec<Unreached>) {
+        let members = self.all();
+        let reports = members.iter().map(|member| (member.id, member.unreached.lock().clone()));
+        let mut pairs = Vec::new();
+        for (from, peers) in reports.chain([(NodeId::COORDINATOR, own)]) {
+            for Unreached { address, cause, was_ever_reached } in peers {
+                pairs.extend(self.node_at(&address).map(|to| Broken {
+                    from,
+                    to,
+                    cause,
+                    has_ever_worked: was_ever_reached,
+                }));
+            }
+        }
+        let chosen = reach::to_set_aside(pairs);
+        for member in &members {
+            let pairs = chosen.get(&member.id);
+            match (member.is_set_aside.swap(pairs.is_some(), Relaxed), pairs) {
+                (false, Some(pairs)) => self.set_aside(member, pairs),
+                (true, None) => {
+                    tracing::info!("{} can be reached again", member.title());
+                    (self.on_event)(member, MemberEvent::Reachable);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn set_aside(&self, member: &Arc<Member>, pairs: &[Broken]) {
+        let Broken { from, to, cause, .. } = &pairs[0];
+        let error = Error::unavailable(format!(
+            "{} is set aside as unreachable: {from} cannot reach {to}: {cause}",
+            member.title()
+        ));
+        tracing::warn!("{error}");
+        let other_end = |pair: &Broken| if pair.to == member.id { pair.from } else { pair.to };
+        let strangers = pairs.iter().filter(|pair| !pair.has_ever_worked).map(other_end).collect();
+        (self.on_event)(member, MemberEvent::SetAside(error, strangers));
     }
 
     /// Takes a worker's connection, which came from `host`.

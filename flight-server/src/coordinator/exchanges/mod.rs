@@ -2,11 +2,13 @@
 //!
 //! This file keeps them by name, and drops those that nobody uses. `statements` creates them, and
 //! `front` serves Flight's calls on them. `named` is one exchange, `uploads` decides which uploads count,
-//! `intake` keeps their state, `columns` says whether their columns fit, and `table` lets SQL read one.
+//! `intake` keeps their state, `columns` says whether their columns fit, `table` lets SQL read one, and
+//! `resume` reads one from the spool.
 
 mod columns;
 mod intake;
 mod named;
+mod resume;
 mod table;
 mod uploads;
 

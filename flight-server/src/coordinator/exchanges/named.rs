@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use super::intake::Uploads;
 use crate::coordinator::history::Query;
 use crate::coordinator::homes::{HomeSet, Placement};
+use crate::coordinator::spool::SpooledRows;
 use crate::node::Node;
 use crate::protocol::HomeSpec;
 use crate::{Error, Result};
@@ -30,7 +31,11 @@ pub(crate) struct Named {
     /// Without them, a query feeds it.
     pub(super) uploads: Option<Uploads<Self>>,
     /// `None` until the homes have their buffers. An error if they never will.
-    schema: watch::Sender<Option<Result<SchemaRef>>>,
+    pub(super) schema: watch::Sender<Option<Result<SchemaRef>>>,
+    /// What the first home was opened with.
+    pub(super) home: HomeSpec,
+    /// Under task retry, its rows until it fails or is closed.
+    pub(super) spooled: Mutex<Option<Arc<SpooledRows>>>,
     query: OnceLock<Arc<Query>>,
     /// Why it failed as a whole, or was closed.
     ending: OnceLock<Error>,
@@ -83,13 +88,15 @@ impl Named {
             retain: spec.retain,
             stall_timeout: spec.stall_timeout,
         };
-        let (homes, opened) = HomeSet::open(node, placement, home);
+        let (homes, opened) = HomeSet::open(node, placement, home.clone());
         let named = Self {
             spec,
             homes,
             buffer_bytes,
             uploads,
             schema: watch::Sender::new(None),
+            home,
+            spooled: Mutex::default(),
             query: OnceLock::new(),
             ending: OnceLock::new(),
             touched: Mutex::new(Instant::now()),
@@ -119,9 +126,15 @@ impl Named {
     }
 
     /// From now on, dropping the exchange aborts `query`.
-    pub(in crate::coordinator) fn feed_from(&self, query: &Arc<Query>) {
+    pub(in crate::coordinator) fn feed_from(
+        &self,
+        query: &Arc<Query>,
+        spooled: Option<Arc<SpooledRows>>,
+    ) {
         self.query.get_or_init(|| Arc::clone(query));
-        self.ending.get().inspect(|reason| query.abort((*reason).clone()));
+        // The pages of a SHARED exchange have no partition until they are read.
+        *self.spooled.lock() = spooled.filter(|_| self.home.routing != Routing::RoundRobin);
+        self.ending.get().inspect(|reason| self.fail(reason));
     }
 
     /// Whether it still takes and gives rows.
@@ -138,6 +151,7 @@ impl Named {
         let reason = self.ending.get_or_init(|| reason.clone());
         self.schema.send_modify(|known| _ = known.get_or_insert(Err(reason.clone())));
         self.homes.fail(reason);
+        self.spooled.lock().take().inspect(|rows| rows.fail(reason));
         self.uploads.iter().for_each(|uploads| uploads.fail(reason));
         self.query.get().inspect(|query| query.abort(reason.clone()));
     }
@@ -164,7 +178,7 @@ impl Named {
     }
 
     pub fn summary(&self) -> Value {
-        let reports = self.homes.reports();
+        let reports = self.homes.reports(self.spooled.lock().is_some());
         let partition = |index: usize| {
             let (node, report) = &reports[index % reports.len()];
             let mut row = json!({ "partition": index });
@@ -191,7 +205,7 @@ impl Named {
 
     /// Each node that is a home, with the number of its partitions.
     pub fn partitions_by_node(&self) -> Vec<(String, usize)> {
-        let reports = self.homes.reports().into_iter();
+        let reports = self.homes.reports(false).into_iter();
         reports.map(|(node, report)| (node.to_string(), report.partitions.len())).collect()
     }
 }

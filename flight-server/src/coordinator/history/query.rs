@@ -53,6 +53,10 @@ struct Record {
     /// As the scheduler numbers them.
     attempt: usize,
     retries: usize,
+    /// Under task retry: the second and later attempts at its tasks.
+    task_retries: usize,
+    /// By fragment and task, the attempt whose statistics count.
+    shown_attempts: BTreeMap<(usize, usize), usize>,
     plan: Report,
     /// By fragment.
     tasks: Vec<Vec<Observed>>,
@@ -151,6 +155,10 @@ impl Query {
         self.aborted.wait().await.clone()
     }
 
+    pub async fn ended(&self) {
+        self.ended.wait().await;
+    }
+
     /// `work`, unless the query is aborted first.
     pub async fn unless_aborted<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {
@@ -189,16 +197,27 @@ impl Query {
         record.state = record.state.max(State::Running);
         record.attempt = attempt;
         record.retries = retries;
+        record.shown_attempts.clear();
         record.tasks = vec![Vec::new(); plan.fragments.len()];
         record.fills = vec![FillHistory::default(); plan.fragments.len()];
         record.plan = plan;
     }
 
+    /// From now on, this attempt stands for its task.
+    pub fn show_attempt(&self, task: TaskId) {
+        self.record.lock().shown_attempts.insert((task.fragment, task.index), task.attempt);
+    }
+
+    pub fn count_task_retry(&self) {
+        self.record.lock().task_retries += 1;
+    }
+
     /// Takes a task's latest statistics, unless they are of an attempt that has been given up.
     pub fn observe(&self, update: TaskUpdate, node: NodeId) {
         let record = &mut *self.record.lock();
-        let TaskUpdate { task: TaskId { phase, fragment, index: task, .. }, stats } = update;
-        let is_current = phase.attempt == record.attempt;
+        let TaskUpdate { task: TaskId { phase, fragment, index: task, attempt }, stats } = update;
+        let is_current = phase.attempt == record.attempt
+            && attempt == record.shown_attempts.get(&(fragment, task)).copied().unwrap_or(0);
         let Some(tasks) = record.tasks.get_mut(fragment).filter(|_| is_current) else { return };
         let observed = Observed { task, node: node.to_string(), stats };
         match tasks.binary_search_by_key(&task, |known| known.task) {
@@ -239,6 +258,7 @@ impl Query {
             "started_at_ms": since_1970.unwrap_or_default().as_millis() as u64,
             "elapsed_ms": record.elapsed.unwrap_or_else(|| self.started.elapsed()).as_millis() as u64,
             "attempt": record.retries + 1,
+            "task_retries": record.task_retries,
             "rows": root.map_or(0, |root| root.stats.output.rows_in) + record.rows_served(),
             "network_bytes": record.network_bytes(),
             "progress": progress,

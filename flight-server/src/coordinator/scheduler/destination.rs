@@ -28,7 +28,9 @@ pub(crate) enum Destination {
     /// A named exchange. The root writes straight into its buffer.
     Exchange(OutputBuffer),
     Memory(Arc<Collected>),
-    /// EXPLAIN ANALYZE drops the rows. A root whose rows the workers serve has none.
+    /// The workers serve the result, so the root has no rows. This counts those written and those read.
+    Workers(Arc<dyn Fn() -> (u64, u64) + Send + Sync>),
+    /// EXPLAIN ANALYZE drops the rows. The root of an exchange on the workers has none.
     Nowhere,
 }
 
@@ -86,8 +88,20 @@ impl Destination {
                 let builder = OutputBuffer::builder(job.schema(), Distribution::Single);
                 Some(builder.limit_bytes(plan.settings.output_buffer_size.0).build()?)
             }
-            Self::Client(_) | Self::Memory(_) | Self::Nowhere => None,
+            Self::Client(_) | Self::Memory(_) | Self::Workers(_) | Self::Nowhere => None,
         })
+    }
+
+    /// The rows that a client has read of the result, if more of them wait for it.
+    pub(super) fn read_with_more_waiting(&self, root: &OutputBuffer) -> Option<u64> {
+        let (written, read) = match self {
+            Self::Client(_) => {
+                root.stats().lanes.first().map(|lane| (lane.rows_in, lane.rows_out))?
+            }
+            Self::Workers(rows) => rows(),
+            Self::Exchange(_) | Self::Memory(_) | Self::Nowhere => return None,
+        };
+        (written > read).then_some(read)
     }
 
     /// Returns when every row of `buffer` has been read. An exchange's readers are not waited for.
@@ -100,7 +114,9 @@ impl Destination {
                 read.await.map_err(|_| Error::cancelled("the client left"))?
             }
             Self::Memory(collected) => collected.fill_from(buffer).await,
-            Self::Nowhere => Ok(buffer.reader(0)?.try_for_each(async |_| Ok(())).await?),
+            Self::Workers(_) | Self::Nowhere => {
+                Ok(buffer.reader(0)?.try_for_each(async |_| Ok(())).await?)
+            }
         }
     }
 }

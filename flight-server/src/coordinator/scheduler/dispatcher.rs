@@ -22,6 +22,7 @@ use super::machine::{
 };
 use crate::coordinator::cluster::{Member, MemberEvent};
 use crate::coordinator::history::{History, Query};
+use crate::coordinator::spool::Spool;
 use crate::node::{Node, Reporter};
 use crate::protocol::{
     Fault, FromWorker, NO_BODY, NodeId, PhaseId, QueryId, TaskId, TaskUpdate, ToWorker,
@@ -42,6 +43,7 @@ pub(crate) struct Dispatcher {
     pub(super) node: Arc<Node>,
     pub(super) address: OwnAddress,
     pub(super) history: Arc<History>,
+    pub spool: Option<Arc<Spool>>,
     state: Mutex<State>,
 }
 
@@ -83,20 +85,35 @@ impl Dispatcher {
         node: Arc<Node>,
         address: OwnAddress,
         history: Arc<History>,
+        spool: Option<Arc<Spool>>,
         limits: Limits,
     ) -> Arc<Self> {
         let join_url = address.advertised.as_ref().unwrap_or(&address.url).clone();
         let scheduler = Scheduler::new(limits, node.resources.cores, join_url);
         let state = State { scheduler, inboxes: HashMap::new(), members: HashMap::new() };
-        let dispatcher = Arc::new(Self { node, address, history, state: Mutex::new(state) });
+        let dispatcher = Arc::new(Self { node, address, history, spool, state: Mutex::new(state) });
         let ticking = Arc::clone(&dispatcher);
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(TICK).await;
-                ticking.state.lock().handle(Event::Tick);
+                ticking.tick();
             }
         });
         dispatcher
+    }
+
+    fn tick(&self) {
+        let resources = &self.node.resources;
+        let own = (resources.state.runtime_env().memory_pool.reserved(), resources.memory_limit);
+        let mut state = self.state.lock();
+        let of_workers = state
+            .members
+            .values()
+            .map(|member| member.status())
+            .map(|it| (it.memory_bytes, it.memory_limit_bytes));
+        let is_short = of_workers.chain([own]).any(|(used, limit)| used > limit / 4 * 3);
+        state.handle(Event::Memory { is_short });
+        state.handle(Event::Tick);
     }
 
     pub fn cluster_size(&self) -> ClusterSize {
@@ -151,6 +168,10 @@ impl Dispatcher {
             MemberEvent::Joined => WorkerChange::Joined { cores: member.cores },
             MemberEvent::Disconnected => WorkerChange::Disconnected,
             MemberEvent::Reconnected => WorkerChange::Reconnected,
+            MemberEvent::SetAside(reason, strangers) => {
+                WorkerChange::SetAside { reason, strangers }
+            }
+            MemberEvent::Reachable => WorkerChange::Reachable,
             MemberEvent::Lost(error) => WorkerChange::Lost(error),
         };
         let mut state = self.state.lock();
@@ -172,6 +193,15 @@ impl Dispatcher {
             }
             FromWorker::SplitsWanted { task, scan } => {
                 self.post(task.phase.query, QueryEvent::SplitsWanted { task, scan });
+            }
+            FromWorker::InputWanted { task, fragment } => {
+                self.post(task.phase.query, QueryEvent::InputWanted { task, fragment });
+            }
+            FromWorker::TaskEnded { task, outcome } => {
+                self.post(
+                    task.phase.query,
+                    QueryEvent::Spooled { task, outcome: outcome.map_err(Error::from) },
+                );
             }
             FromWorker::FilterPart { task, id } => {
                 // A filter is only a saving, and the default one lets every row through.
@@ -215,7 +245,9 @@ impl Dispatcher {
 fn refused(member: &Member, refusal: Fault) -> Error {
     let message = format!("{} cannot run the query: {}", member.title(), refusal.message);
     match refusal.kind {
-        ErrorKind::Exhausted | ErrorKind::Conflict => Error::new(refusal.kind, message),
+        ErrorKind::Exhausted | ErrorKind::Conflict | ErrorKind::Unavailable => {
+            Error::new(refusal.kind, message)
+        }
         _ => Error::failed(message),
     }
 }
@@ -233,6 +265,12 @@ impl Reporter for OwnReporter {
     fn splits_wanted(&self, task: TaskId, scan: usize) {
         if let Some(dispatcher) = self.0.upgrade() {
             dispatcher.post(task.phase.query, QueryEvent::SplitsWanted { task, scan });
+        }
+    }
+
+    fn input_wanted(&self, task: TaskId, fragment: usize) {
+        if let Some(dispatcher) = self.0.upgrade() {
+            dispatcher.post(task.phase.query, QueryEvent::InputWanted { task, fragment });
         }
     }
 

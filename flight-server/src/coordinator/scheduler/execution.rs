@@ -12,11 +12,11 @@ use bytes::Bytes;
 use flightx_exchange::OutputBuffer;
 use flightx_planner::explain::Report;
 use flightx_planner::fragment::{ClusterSize, SendCheck};
-use flightx_planner::plan::DistributedPlan;
+use flightx_planner::plan::{DistributedPlan, Retry, Settings};
 use flightx_runtime::{KeptStore, KeyFilter};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
@@ -26,7 +26,9 @@ use super::dispatcher::Dispatcher;
 use super::job::{EarlyPlan, Job, Planned};
 use super::launch::{self, Launch};
 use super::machine::{Admission, Order, Policy, QueryEvent, SplitGrant, TaskOrder};
+use super::stall::StallWatch;
 use crate::coordinator::history::Query;
+use crate::coordinator::spool::{QueryFolder, SpooledRows};
 use crate::node::PhaseTasks;
 use crate::protocol::{HEARTBEAT, NO_BODY, NodeId, PhaseId, PhaseSpec, TaskId, ToWorker};
 use crate::{Error, Result};
@@ -52,6 +54,11 @@ pub(crate) struct Execution {
     kept: Arc<KeptStore>,
     /// The workers that may keep such rows, which must be told when the query is over.
     keepers: BTreeSet<NodeId>,
+    /// Under task retry: the attempt's files.
+    folder: Option<Arc<QueryFolder>>,
+    /// The fragment that fills an exchange's homes, and what it has committed.
+    served: Option<(usize, Arc<SpooledRows>)>,
+    stall: StallWatch,
     /// Of the current phase.
     own: Option<OwnPart>,
     /// The end of the root and of its destination, each as the event that it will be.
@@ -73,8 +80,9 @@ impl Execution {
         query: &Arc<Query>,
         job: Arc<Job>,
         early_plan: Option<EarlyPlan>,
-        policy: Policy,
+        mut policy: Policy,
     ) -> Result<Self> {
+        policy.may_retry &= Settings::of(job.state.config_options()).retry.0 != Retry::None;
         // The last query of this client may still hold a slot and memory.
         let settled = async {
             match policy.queues {
@@ -101,6 +109,9 @@ impl Execution {
             report: None,
             kept: Arc::default(),
             keepers: BTreeSet::new(),
+            folder: None,
+            served: None,
+            stall: StallWatch::default(),
             own: None,
             awaited: FuturesUnordered::new(),
             heartbeat,
@@ -122,6 +133,11 @@ impl Execution {
         }
     }
 
+    /// For a named exchange under task retry, once it is planned.
+    pub fn spooled_rows(&self) -> Option<Arc<SpooledRows>> {
+        self.served.as_ref().map(|(_, rows)| Arc::clone(rows))
+    }
+
     /// Runs the query to its end, with its rows going to `destination`.
     pub fn run(mut self, destination: Destination) -> BoxFuture<'static, Result<()>> {
         self.destination = destination;
@@ -134,6 +150,9 @@ impl Execution {
                         let node = NodeId::COORDINATOR;
                         self.post(QueryEvent::Prepared { phase, node, outcome });
                     }
+                    Order::Start { phase, node: NodeId::COORDINATOR } if phase.launch > 0 => {
+                        self.start_own_spooled(phase)
+                    }
                     Order::Start { phase, node: NodeId::COORDINATOR } => self.start_own(phase),
                     Order::Start { phase, node } => {
                         self.tell(node, &ToWorker::Start { phase }, NO_BODY)
@@ -141,6 +160,24 @@ impl Execution {
                     Order::Splits { task, node, grant } => {
                         if let Err(error) = self.send_splits(task, node, &grant) {
                             self.post(QueryEvent::Cancelled(error));
+                        }
+                    }
+                    Order::Input { task, node: NodeId::COORDINATOR, batch } => {
+                        self.dispatcher
+                            .node
+                            .phase(task.phase)
+                            .into_iter()
+                            .for_each(|own| own.add_input(task, batch.clone()));
+                    }
+                    Order::Input { task, node, batch } => {
+                        self.tell(node, &ToWorker::Input { task, batch }, NO_BODY)
+                    }
+                    Order::Commit { task, index } => {
+                        self.query.show_attempt(task);
+                        if let Some((_, rows)) =
+                            self.served.as_ref().filter(|(id, _)| *id == task.fragment)
+                        {
+                            rows.add(index);
                         }
                     }
                     Order::Filter { phase, nodes, id, filter } => {
@@ -191,13 +228,35 @@ impl Execution {
             None => Arc::clone(&self.job).plan(resources, cluster, SendCheck::Always).boxed(),
         };
         let planned = self.query.unless_aborted(planning).await;
-        let shape = planned.map(|Planned { plan, report, shape }| {
+        let shape = planned.and_then(|Planned { plan, report, shape }| {
+            self.open_spool(&plan, shape.served)?;
             self.plan = Some(plan);
             self.kept = Arc::default();
             self.report = Some(report);
-            shape
+            Ok(shape)
         });
         self.post(QueryEvent::Planned(shape));
+    }
+
+    fn open_spool(&mut self, plan: &DistributedPlan, served: Option<usize>) -> Result<()> {
+        self.folder = None;
+        self.served = None;
+        if !plan.is_spooled {
+            return Ok(());
+        }
+        let spool = self.dispatcher.spool.as_ref().ok_or_else(Error::no_spool)?;
+        let id = self.query.id;
+        let folder =
+            self.folder.insert(spool.folder(format!("{id}-{:08x}", rand::random::<u32>())));
+        let Some(fragment) = served.map(|id| &plan.fragments[id]) else { return Ok(()) };
+        let schema = fragment.page_schema()?;
+        let dispatcher = Arc::clone(&self.dispatcher);
+        let run_ahead = Box::new(move || dispatcher.post(id, QueryEvent::RunAhead));
+        self.served = Some((
+            fragment.id,
+            SpooledRows::new(Arc::clone(folder), schema, fragment.tasks(), run_ahead),
+        ));
+        Ok(())
     }
 
     fn current_plan(&self) -> Result<Arc<DistributedPlan>> {
@@ -215,13 +274,20 @@ impl Execution {
         if let Some(report) = self.report.take() {
             self.query.begin_attempt(phase.attempt, retries, report);
         }
-        let output = match plan.phases[phase.index].is_subquery() {
+        for order in tasks.values().flatten().filter(|order| order.spec.id.attempt > 0) {
+            self.query.count_task_retry();
+            self.query.show_attempt(order.spec.id);
+        }
+        let is_spooled = plan.is_spooled;
+        let keeps_rows = plan.keeps_rows || is_spooled;
+        let output = match plan.phases[phase.index].is_subquery() || phase.launch > 0 {
             true => None,
             false => self.destination.buffer(&self.job, &plan)?,
         };
-        self.keepers.extend(tasks.keys().filter(|_| plan.keeps_rows));
+        self.keepers.extend(tasks.keys().filter(|_| keeps_rows));
         let spec = PhaseSpec {
-            keeps_rows: plan.keeps_rows,
+            keeps_rows,
+            spool: self.folder.as_ref().map(|folder| folder.files().name()),
             id: phase,
             changed_settings: self.job.changed_settings.clone(),
             drivers: plan.drivers,
@@ -233,8 +299,11 @@ impl Execution {
         let kept = Arc::clone(&self.kept);
         let launch = Launch::new(Arc::clone(&self.dispatcher), plan, spec, tasks, output, kept);
         let launch = self.query.unless_aborted(node.resources.on_own_thread(launch)).await?;
-        let has_workers = !launch.messages.is_empty();
-        self.own = Some(OwnPart { tasks: node.publish(launch.own_tasks)?, has_workers });
+        let has_workers = !launch.messages.is_empty() || is_spooled;
+        let own_tasks = launch.own_tasks.map(|tasks| node.publish(tasks)).transpose()?;
+        if phase.launch == 0 {
+            self.own = own_tasks.map(|tasks| OwnPart { tasks, has_workers });
+        }
         for (member, message, body) in launch.messages {
             member.link.send(&message, body);
         }
@@ -245,7 +314,7 @@ impl Execution {
     fn start_own(&mut self, phase: PhaseId) {
         let (Some(own), Some(plan)) = (&self.own, self.plan.clone()) else { return };
         let Some((root, buffer)) = own.tasks.root() else { return };
-        let root_ended = own.tasks.start();
+        let root_ended = own.tasks.start().map_ok(drop);
         let is_subquery = plan.phases[phase.index].is_subquery();
         let delivered = move |outcome| QueryEvent::Delivered { phase, outcome };
         // An exchange outlives its query, so that has done its part when the root ends.
@@ -261,6 +330,15 @@ impl Execution {
         self.awaited.push(consumed.map(delivered).boxed());
         let ended = move |outcome| QueryEvent::TaskEnded { task: root, outcome };
         self.awaited.push(root_ended.map(ended).boxed());
+    }
+
+    fn start_own_spooled(&self, phase: PhaseId) {
+        let Some(tasks) = self.dispatcher.node.phase(phase) else { return };
+        let Some((task, _)) = tasks.root() else { return };
+        let dispatcher = Arc::clone(&self.dispatcher);
+        let ended =
+            move |outcome| dispatcher.post(phase.query, QueryEvent::Spooled { task, outcome });
+        self.dispatcher.node.resources.io.spawn(tasks.start().map(ended));
     }
 
     fn consume_result(
@@ -300,14 +378,25 @@ impl Execution {
         for worker in nodes.iter().filter(|node| **node != NodeId::COORDINATOR) {
             self.tell(*worker, &ToWorker::Filter { phase, id }, body.clone());
         }
-        if let Some(own) = self.own.as_ref().filter(|_| nodes.contains(&NodeId::COORDINATOR)) {
-            own.tasks.post_filter(id, filter);
+        if let Some(own) =
+            self.dispatcher.node.phase(phase).filter(|_| nodes.contains(&NodeId::COORDINATOR))
+        {
+            own.post_filter(id, filter);
         }
     }
 
     /// What a worker does before each of its heartbeats.
-    fn look_at_own_tasks(&self) {
+    fn look_at_own_tasks(&mut self) {
         let Some(own) = &self.own else { return };
+        let result = own.tasks.root().filter(|(root, _)| root.fragment == 0);
+        let read = result.and_then(|(_, buffer)| self.destination.read_with_more_waiting(&buffer));
+        match self
+            .stall
+            .look(read, self.plan.as_ref().and_then(|plan| plan.settings.client_timeout.0.0))
+        {
+            Ok(news) => news.into_iter().for_each(|event| self.post(event)),
+            Err(error) => self.query.abort(error),
+        }
         own.tasks.fail_abandoned();
         for update in own.tasks.stats() {
             self.query.observe(update, NodeId::COORDINATOR);
@@ -318,10 +407,11 @@ impl Execution {
         if node != NodeId::COORDINATOR {
             return self.tell(node, &ToWorker::Release { phase }, NO_BODY);
         }
-        self.awaited.clear();
-        let own = self.own.take();
-        if let (Err(error), Some(own)) = (&outcome, own) {
-            self.fail_result(&own.tasks, error);
+        if phase.launch == 0 {
+            self.awaited.clear();
+            if let (Err(error), Some(own)) = (&outcome, self.own.take()) {
+                self.fail_result(&own.tasks, error);
+            }
         }
         let reason = outcome.err().unwrap_or_else(Error::query_ended);
         let last_stats = self.dispatcher.node.release(phase, reason);

@@ -49,7 +49,10 @@ impl Job {
             let plan =
                 distribute(state, &self.logical, cluster, self.target.clone(), check).await?;
             let report = Report::of(&plan);
-            let shape = PlanShape::of(&plan);
+            let is_served = plan.is_spooled
+                && matches!(&self.target, Target::Homes(it) if it.homes.id.is_some());
+            let served = plan.last_before_homes().filter(|_| is_served).map(|fragment| fragment.id);
+            let shape = PlanShape::of(&plan, served);
             Ok(Planned { plan: Arc::new(plan), report, shape })
         };
         resources.on_own_thread(planning).await

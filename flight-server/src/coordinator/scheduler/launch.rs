@@ -23,7 +23,7 @@ use crate::{Error, Result};
 
 /// A phase that is ready to be sent. No node has heard of it yet.
 pub(super) struct Launch {
-    pub own_tasks: PhaseTasks,
+    pub own_tasks: Option<PhaseTasks>,
     pub messages: Vec<(Arc<Member>, ToWorker, Bytes)>,
 }
 
@@ -54,13 +54,16 @@ impl Launch {
             messages.push((member, ToWorker::Prepare { phase, tasks }, body));
         }
 
+        if own_orders.is_empty() {
+            return Ok(Self { own_tasks: None, messages });
+        }
         let own_tasks = own_orders.into_iter().map(|order| own_task(&plan, order, &kept));
         let own_tasks = own_tasks.collect::<Result<_>>()?;
         let node = &dispatcher.node;
         let context = node.session_for(&spec).await?;
         let reporter = Box::new(OwnReporter(Arc::downgrade(&dispatcher)));
         let own_tasks = node.prepare(spec, &context, own_tasks, output, reporter)?;
-        Ok(Self { own_tasks, messages })
+        Ok(Self { own_tasks: Some(own_tasks), messages })
     }
 }
 

@@ -16,6 +16,7 @@ mod execution;
 mod job;
 mod launch;
 mod machine;
+mod stall;
 
 pub(crate) use self::destination::{Collected, Delivery, Destination};
 pub(crate) use self::dispatcher::{Dispatcher, OwnAddress};

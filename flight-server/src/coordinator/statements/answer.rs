@@ -214,7 +214,11 @@ impl PendingQuery {
                     Some(early_plan),
                     policy,
                 );
-                execution.await?.run(Destination::Nowhere).await
+                let homes = Arc::clone(&served);
+                execution
+                    .await?
+                    .run(Destination::Workers(Arc::new(move || homes.homes.rows())))
+                    .await
             };
             let outcome = run.await;
             query.end(outcome.as_ref().copied());

@@ -70,7 +70,8 @@ impl Running<'_> {
     /// Runs `job` into the coordinator's memory. `name` says in an error what has grown too large.
     async fn collect(&self, job: Job, name: &str) -> Result<Arc<Collected>> {
         let collected = Collected::new(&job.state, name);
-        let policy = Policy { queues: true, may_retry: matches!(job.target, Target::Coordinator) };
+        let policy =
+            Policy { queues: true, may_retry: !matches!(job.logical, LogicalPlan::Dml(_)) };
         self.submit(job, policy).await?.run(Destination::Memory(Arc::clone(&collected))).await?;
         Ok(collected)
     }

@@ -12,7 +12,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use flightx_exchange::OutputBuffer;
 use flightx_planner::fragment::{Serving, Spread, Target};
-use flightx_planner::plan::{Routing, ServeFrom, Settings, nullable};
+use flightx_planner::plan::{Retry, Routing, ServeFrom, Settings, nullable};
 use flightx_sql::{ExchangeRows, ExchangeSpec, OrderKeys, Partitioning};
 use flightx_tables::Access;
 use futures::FutureExt;
@@ -31,7 +31,7 @@ use crate::protocol::HomeSpec;
 use crate::{Error, Result};
 
 /// The query never queues, since its readers may be waited for by one that holds a slot. It never runs
-/// again, since they may have had rows.
+/// again as a whole, since they may have had rows.
 const POLICY: Policy = Policy { queues: false, may_retry: false };
 /// Uploads only pass through here. They wait in the homes.
 const MAX_INLET_BYTES: usize = 8 << 20;
@@ -52,7 +52,10 @@ impl NewExchange {
     pub async fn new(request: &Request, state: SessionState, spec: ExchangeSpec) -> Result<Self> {
         let statements = &request.statements;
         let default = Settings::of(state.config_options()).serve_from.0 == ServeFrom::Workers;
-        let placement = match spec.is_on_workers.unwrap_or(default) {
+        // Which reader of a lost home had which shared page could not be told.
+        let must_stay = matches!(spec.partitioning, Partitioning::Shared)
+            && Settings::of(state.config_options()).retry.0 == Retry::Task;
+        let placement = match spec.is_on_workers.unwrap_or(default) && !must_stay {
             true => on_workers(&statements.scheduler, spec.partitions).await?,
             false => Placement::on_coordinator(),
         };
@@ -227,7 +230,7 @@ async fn feed(
     inlet: Option<HomeSet>,
 ) -> Result<()> {
     let destination = named.fill(schema).await?.map_or(Destination::Nowhere, Destination::Exchange);
-    named.feed_from(query);
+    named.feed_from(query, execution.spooled_rows());
     let query = Arc::clone(query);
     tokio::spawn(async move {
         let outcome = execution.run(destination).await;

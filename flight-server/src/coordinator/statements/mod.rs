@@ -13,7 +13,7 @@ mod keys;
 mod planning;
 mod request;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use arrow::datatypes::{Schema, SchemaRef};
@@ -62,33 +62,42 @@ impl Statements {
         parameters: Vec<ScalarValue>,
     ) -> BoxFuture<'_, Result<Answer>> {
         let statements = Arc::clone(self);
-        let request =
-            Arc::new(Request { statements, caller, sql, parameters, began: Instant::now() });
+        let request = Arc::new(Request {
+            statements,
+            caller,
+            sql,
+            parameters,
+            began: Instant::now(),
+            query: OnceLock::new(),
+        });
         self.carry_out(request).boxed()
     }
 
     async fn carry_out(&self, request: Arc<Request>) -> Result<Answer> {
         let planning = Arc::clone(&request);
-        let next = self.resources.on_own_thread(async move { planning.plan().await }).await;
-        match next.inspect_err(|error| request.add_to_history(true).end(Err(error)))? {
-            Next::Answer(answer) => Ok(answer),
+        let planning = self.resources.on_own_thread(async move { planning.plan().await });
+        let answer = match request.while_listed_if_slow(planning).await? {
+            Next::Answer(answer @ Answer::Query(_)) => return Ok(answer),
+            Next::Answer(answer) => answer,
             Next::Explain(options, job) => {
                 let resources = Arc::clone(&self.resources);
                 let cluster = self.scheduler.cluster_size();
-                let report =
-                    Arc::new(job).plan(resources, cluster, SendCheck::Always).await?.report;
-                Ok(Answer::Plan(answer::render(&report, || serde_json::json!(report), options)))
+                let planning = Arc::new(job).plan(resources, cluster, SendCheck::Always);
+                let report = request.while_listed_if_slow(planning).await?.report;
+                Answer::Plan(answer::render(&report, || serde_json::json!(report), options))
             }
             Next::CreateForUploads(new, declared) => {
                 let creating = Arc::clone(&request);
                 let created = async move { new.create_for_uploads(&creating, declared).await };
                 let created = self.resources.on_io(created).await;
-                Ok(Answer::Exchange(
+                Answer::Exchange(
                     created.inspect_err(|error| request.add_to_history(true).end(Err(error)))?,
-                ))
+                )
             }
-            Next::Change(change, job) => changes::carry_out(request, change, job).await,
-        }
+            Next::Change(change, job) => return changes::carry_out(request, change, job).await,
+        };
+        request.query.get().inspect(|query| query.end(Ok(())));
+        Ok(answer)
     }
 
     /// The schemas of a statement's result and of its parameters. It changes nothing.

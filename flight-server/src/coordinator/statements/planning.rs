@@ -10,7 +10,7 @@ use datafusion::logical_expr::{
     CreateMemoryTable, DdlStatement, LogicalPlan, Statement as Command,
 };
 use flightx_planner::fragment::{Serving, Spread, Target};
-use flightx_planner::plan::{ResultEndpoints, Settings};
+use flightx_planner::plan::{ResultEndpoints, Retry, Settings};
 use flightx_sql::{Explain, Planned, Statement, Syntax};
 use flightx_tables::copy::CopyTarget;
 
@@ -217,8 +217,12 @@ impl Request {
 
     /// Sends the result to the workers, if the session asks for that and the rows have no order.
     fn spread_result(&self, job: &mut Job) -> Option<Placement> {
-        let endpoints = Settings::of(job.state.config_options()).result_endpoints.0;
-        if endpoints == ResultEndpoints::One || flightx_sql::is_ordered(&job.logical) {
+        let settings = Settings::of(job.state.config_options());
+        // The reader of a result cannot resume, so under task retry its one endpoint is the coordinator.
+        if settings.result_endpoints.0 == ResultEndpoints::One
+            || settings.retry.0 == Retry::Task
+            || flightx_sql::is_ordered(&job.logical)
+        {
             return None;
         }
         let placement = Placement::on(self.statements.scheduler.active_workers().ok()?, usize::MAX);

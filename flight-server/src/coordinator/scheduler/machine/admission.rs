@@ -2,8 +2,12 @@
 //!
 //! A query enters the queue, and [`Admission::decide`] later gives it a slot or refuses it. It keeps
 //! the slot through all of its phases and attempts, until it leaves.
+//!
+//! What a query needs is not known before it runs. So one that finds no memory beside others goes back to the
+//! head of the queue, and next runs among half as many. One that waits for its client holds nobody up, unless
+//! all slots are taken and memory is short.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use crate::protocol::QueryId;
@@ -24,26 +28,63 @@ impl Default for Limits {
 
 pub(crate) struct Admission {
     limits: Limits,
-    running: BTreeSet<QueryId>,
-    /// Oldest first, each with when it came.
-    queue: VecDeque<(QueryId, Instant)>,
+    running: BTreeMap<QueryId, Slot>,
+    /// The next to run first.
+    queue: VecDeque<Waiting>,
     is_closed: bool,
+    pub(super) is_memory_short: bool,
+}
+
+struct Slot {
+    /// The most queries that may be at work while it is, itself included.
+    room_for: usize,
+    /// The most that have been.
+    most_at_work: usize,
+    is_stalled: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Waiting {
+    query: QueryId,
+    came: Instant,
+    room_for: usize,
 }
 
 impl Admission {
     pub(super) fn new(mut limits: Limits) -> Self {
         limits.max_queries = limits.max_queries.max(1);
-        Self { limits, running: BTreeSet::new(), queue: VecDeque::new(), is_closed: false }
+        Self {
+            limits,
+            running: BTreeMap::new(),
+            queue: VecDeque::new(),
+            is_closed: false,
+            is_memory_short: false,
+        }
     }
 
     pub(super) fn enqueue(&mut self, query: QueryId, now: Instant) {
-        self.queue.push_back((query, now));
+        self.queue.push_back(Waiting { query, came: now, room_for: usize::MAX });
+    }
+
+    /// For a query that has run out of memory. `false` if less company could not help it.
+    pub(super) fn requeue(&mut self, query: QueryId, now: Instant) -> bool {
+        let room_for =
+            self.running.get(&query).map_or(0, |slot| slot.most_at_work.min(slot.room_for) / 2);
+        if room_for > 0 {
+            self.running.remove(&query);
+            self.queue.push_front(Waiting { query, came: now, room_for });
+        }
+        room_for > 0
+    }
+
+    pub(super) fn set_stalled(&mut self, query: QueryId, is_stalled: bool) {
+        self.running.entry(query).and_modify(|slot| slot.is_stalled = is_stalled);
     }
 
     /// Gives up the query's slot, or its place in the queue.
     pub(super) fn leave(&mut self, query: QueryId) {
-        if !self.running.remove(&query) {
-            self.queue.retain(|(other, _)| *other != query);
+        if self.running.remove(&query).is_none() {
+            self.queue.retain(|other| other.query != query);
         }
     }
 
@@ -51,20 +92,44 @@ impl Admission {
         self.is_closed = true;
     }
 
+    fn at_work(&self) -> impl Iterator<Item = &Slot> {
+        self.running.values().filter(|slot| !slot.is_stalled)
+    }
+
+    fn has_free_slot(&self) -> bool {
+        let taken = if self.is_memory_short { self.running.len() } else { self.at_work().count() };
+        taken < self.limits.max_queries
+    }
+
+    fn has_room(&self, room_for: usize) -> bool {
+        self.at_work().count() < self.at_work().map(|slot| slot.room_for).fold(room_for, usize::min)
+    }
+
+    fn admit(&mut self, query: QueryId, room_for: usize) {
+        self.running.insert(query, Slot { room_for, most_at_work: 0, is_stalled: false });
+        let at_work = self.at_work().count();
+        self.running
+            .values_mut()
+            .for_each(|slot| slot.most_at_work = slot.most_at_work.max(at_work));
+    }
+
     /// The queries that leave the queue now: with a slot, or else with the reason why not.
     pub(super) fn decide(&mut self, now: Instant) -> Vec<(QueryId, Result<()>)> {
         let Limits { max_queries, max_queued, queue_timeout } = self.limits;
         let mut decided = Vec::new();
-        while let Some(&(query, came)) = self.queue.front() {
-            let verdict = if self.is_closed {
+        while let Some(&Waiting { query, came, room_for }) = self.queue.front() {
+            let verdict = if self.is_closed && room_for == usize::MAX {
                 Err(Error::stopping())
-            } else if self.running.len() < max_queries {
-                self.running.insert(query);
+            } else if self.has_free_slot() && self.has_room(room_for) {
+                self.admit(query, room_for);
                 Ok(())
             } else if now.saturating_duration_since(came) >= queue_timeout {
+                let behind = match self.has_free_slot() {
+                    true => "queries that need the memory (--memory-limit)".to_owned(),
+                    false => format!("{max_queries} that run (--max-queries)"),
+                };
                 Err(Error::exhausted(format!(
-                    "the query timed out after {queue_timeout:?} in the queue (--queue-timeout), \
-                     behind {max_queries} that run (--max-queries)"
+                    "the query timed out after {queue_timeout:?} in the queue (--queue-timeout), behind {behind}"
                 )))
             } else {
                 break;
@@ -72,7 +137,11 @@ impl Admission {
             self.queue.pop_front();
             decided.push((query, verdict));
         }
-        for (query, _) in self.queue.drain(max_queued.min(self.queue.len())..) {
+        // Those that were sent back have been accepted once, and stay.
+        let sent_back = self.queue.iter().take_while(|it| it.room_for < usize::MAX).count();
+        for Waiting { query, .. } in
+            self.queue.drain(max_queued.clamp(sent_back, self.queue.len())..)
+        {
             let full = format!(
                 "the queue is full: {max_queries} queries run (--max-queries) and {max_queued} wait \
                  (--max-queued)"
@@ -84,7 +153,7 @@ impl Admission {
 
     /// Whether a query that came now would be refused for want of room.
     pub fn is_full(&self) -> bool {
-        self.running() >= self.limits.max_queries && self.queued() >= self.limits.max_queued
+        !self.has_free_slot() && self.queued() >= self.limits.max_queued
     }
 
     pub fn running(&self) -> usize {

@@ -10,11 +10,14 @@
 //!     Delivered -> Release -> Released, from the coordinator
 //! -> Finish
 //! ```
+//!
+//! Under task retry that holds for the root alone, which also has `InputWanted -> Input`. Each attempt at
+//! another task goes `Prepare -> Prepared -> Filter -> Start -> Spooled -> Commit -> Release -> Released`.
 
 use std::collections::BTreeMap;
 
 use flightx_planner::fragment::{ClusterSize, SendCheck};
-use flightx_runtime::KeyFilter;
+use flightx_runtime::{InputBatch, KeyFilter, SpoolIndex};
 
 use super::shape::PlanShape;
 use crate::protocol::{NodeId, PhaseId, QueryId, TaskId, TaskSpec};
@@ -30,6 +33,10 @@ pub(crate) enum Event {
     OfWorker(NodeId, WorkerChange),
     /// The server drains. Queries that wait for their turn are refused, and so are new ones.
     Closing,
+    /// Some node's memory has begun or ceased to be nearly used up.
+    Memory {
+        is_short: bool,
+    },
     /// Time has passed. Deadlines are noticed only as often as this comes.
     Tick,
 }
@@ -38,7 +45,8 @@ pub(crate) enum Event {
 pub(crate) struct Policy {
     /// Whether it needs one of the slots of `--max-queries`.
     pub queues: bool,
-    /// Whether it may run again after the loss of a worker, as long as no row has been sent.
+    /// Whether it may run again as long as no row has been sent: after the loss of a worker, or when it
+    /// found no memory beside other queries.
     pub may_retry: bool,
 }
 
@@ -66,6 +74,19 @@ pub(crate) enum QueryEvent {
         task: TaskId,
         outcome: Result<()>,
     },
+    /// An attempt at a task has written its whole file, or has failed.
+    Spooled {
+        task: TaskId,
+        outcome: Result<SpoolIndex>,
+    },
+    InputWanted {
+        task: TaskId,
+        fragment: usize,
+    },
+    /// A reader has gone past the homes to the spool, so their pace must no longer hold tasks back.
+    RunAhead,
+    /// Its client has stopped reading, or has gone on.
+    Stalled(bool),
     /// The root's rows have all been read, or reading them has failed.
     Delivered {
         phase: PhaseId,
@@ -89,6 +110,12 @@ pub(crate) enum WorkerChange {
     Disconnected,
     Reconnected,
     Draining,
+    /// It gets no new queries. `strangers` are the nodes between which and it no page has ever passed.
+    SetAside {
+        reason: Error,
+        strangers: Vec<NodeId>,
+    },
+    Reachable,
     Lost(Error),
 }
 
@@ -101,7 +128,7 @@ pub(crate) enum Order {
         cluster: ClusterSize,
         check: SendCheck,
     },
-    /// Answered by `Prepared` from each node. The coordinator's first task is the root.
+    /// Answered by `Prepared` from each node. In launch 0, the coordinator's first task is the root.
     Prepare {
         phase: PhaseId,
         /// How many attempts have been given up for a lost worker.
@@ -116,6 +143,16 @@ pub(crate) enum Order {
         task: TaskId,
         node: NodeId,
         grant: SplitGrant,
+    },
+    Input {
+        task: TaskId,
+        node: NodeId,
+        batch: InputBatch,
+    },
+    /// This attempt at its task is the one that counts.
+    Commit {
+        task: TaskId,
+        index: SpoolIndex,
     },
     /// A runtime filter is whole, and these nodes have scans that use it.
     Filter {
@@ -146,7 +183,7 @@ pub(crate) struct TaskOrder {
     pub grants: Vec<SplitGrant>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct SplitGrant {
     pub scan: usize,
     /// Places in the scan's list of splits.
@@ -163,7 +200,9 @@ impl Order {
             | Self::Start { phase, .. }
             | Self::Filter { phase, .. }
             | Self::Release { phase, .. } => Some(phase.query),
-            Self::Splits { task, .. } => Some(task.phase.query),
+            Self::Splits { task, .. } | Self::Input { task, .. } | Self::Commit { task, .. } => {
+                Some(task.phase.query)
+            }
             Self::Dismiss(_) => None,
         }
     }
@@ -178,8 +217,14 @@ impl QueryEvent {
             | Self::Released { phase, .. } => Some(*phase),
             Self::SplitsWanted { task, .. }
             | Self::FilterPart { task, .. }
+            | Self::Spooled { task, .. }
+            | Self::InputWanted { task, .. }
             | Self::TaskEnded { task, .. } => Some(task.phase),
-            Self::Planned(_) | Self::RowsSent | Self::Cancelled(_) => None,
+            Self::Planned(_)
+            | Self::RowsSent
+            | Self::RunAhead
+            | Self::Stalled(_)
+            | Self::Cancelled(_) => None,
         }
     }
 }

@@ -10,8 +10,10 @@
 //! | `query` | a query's attempts, and its one outcome |
 //! | `phase` | where each task runs, and when the nodes start and let go |
 //! | `splits` | which task reads which split |
+//! | `spooled` | under task retry, which task runs when and where, and which attempt counts |
 
 mod admission;
+mod context;
 mod events;
 mod phase;
 mod query;
@@ -19,6 +21,7 @@ mod shape;
 #[cfg(test)]
 mod simulation;
 mod splits;
+mod spooled;
 #[cfg(test)]
 mod tests;
 mod workers;
@@ -29,10 +32,11 @@ use std::time::Instant;
 use flightx_planner::fragment::ClusterSize;
 
 pub(crate) use self::admission::{Admission, Limits};
+use self::context::Context;
 pub(crate) use self::events::Policy;
 pub(super) use self::events::{Event, Order, QueryEvent, SplitGrant, TaskOrder, WorkerChange};
+use self::query::Query;
 pub(crate) use self::query::WORKER_TIMEOUT;
-use self::query::{Context, Query};
 pub(super) use self::shape::PlanShape;
 use self::splits::LastReaders;
 use self::workers::Workers;
@@ -76,12 +80,12 @@ impl Scheduler {
     pub fn handle(&mut self, event: Event, now: Instant) -> Vec<Order> {
         let mut orders = Vec::new();
         let Self { admission, workers, last_readers, queries } = self;
-        let mut context = Context { workers, last_readers, orders: &mut orders, now };
+        let mut context = Context { admission, workers, last_readers, orders: &mut orders, now };
         match event {
             Event::Submitted { query: id, policy } => {
                 let query = queries.entry(id).or_insert(Query::new(id, policy));
                 match policy.queues {
-                    true => admission.enqueue(id, now),
+                    true => context.admission.enqueue(id, now),
                     false => query.admit(&mut context),
                 }
             }
@@ -95,7 +99,8 @@ impl Scheduler {
                 let all = queries.values_mut();
                 all.for_each(|query| query.worker_changed(worker, &change, &mut context));
             }
-            Event::Closing => admission.close(),
+            Event::Closing => context.admission.close(),
+            Event::Memory { is_short } => context.admission.is_memory_short = is_short,
             Event::Tick => queries.values_mut().for_each(|query| query.tick(&mut context)),
         }
         self.settle(orders, now)
@@ -113,7 +118,13 @@ impl Scheduler {
         for (id, verdict) in admission.decide(now) {
             match (verdict, queries.get_mut(&id)) {
                 (Ok(()), Some(query)) => {
-                    query.admit(&mut Context { workers, last_readers, orders: &mut orders, now });
+                    query.admit(&mut Context {
+                        admission,
+                        workers,
+                        last_readers,
+                        orders: &mut orders,
+                        now,
+                    });
                 }
                 (outcome, _) => {
                     queries.remove(&id);

@@ -16,7 +16,7 @@ use crate::protocol::{NodeId, PhaseId, TaskId, TaskInput, TaskSpec};
 use crate::{Error, Result};
 
 /// How long a worker's last statistics are waited for.
-const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct Phase {
     pub id: PhaseId,
@@ -31,6 +31,7 @@ pub(super) struct Phase {
     /// By id, the runtime filters that are not whole yet.
     filters: BTreeMap<usize, PartialFilter>,
     pub is_started: bool,
+    pub has_root_ended: bool,
     outcome: Option<Result<()>>,
 }
 
@@ -70,7 +71,17 @@ impl Phase {
         let nodes =
             placement.values().flatten().map(|node| (*node, NodeState::Preparing)).collect();
         let splits = BTreeMap::new();
-        Self { id, fragments, placement, nodes, splits, filters, is_started: false, outcome: None }
+        Self {
+            id,
+            fragments,
+            placement,
+            nodes,
+            splits,
+            filters,
+            is_started: false,
+            has_root_ended: false,
+            outcome: None,
+        }
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
@@ -120,6 +131,8 @@ impl Phase {
             consumers: fragment.consumer.map_or(0, |consumer| self.placement[&consumer].len()),
             is_toward_client: fragment.consumer.unwrap_or(fragment.id) == 0,
             inputs: fragment.sources.iter().flat_map(producers).collect(),
+            batches: Vec::new(),
+            keeper: None,
         }
     }
 
@@ -171,6 +184,7 @@ impl Phase {
     /// The root has written its last row. The workers are let go, however long the client takes over
     /// the rows that the root's buffer still holds.
     pub fn release_workers(&mut self, now: Instant, orders: &mut Vec<Order>) {
+        self.has_root_ended = true;
         self.release(|node| node != NodeId::COORDINATOR, &Ok(()), now, orders);
     }
 
@@ -217,6 +231,15 @@ impl Phase {
             }
             _ => true,
         });
+    }
+
+    /// Whether the node still has tasks that run, or are about to.
+    pub fn works_on(&self, node: NodeId) -> bool {
+        matches!(self.nodes.get(&node), Some(NodeState::Preparing | NodeState::Prepared))
+    }
+
+    pub fn outcome(&self) -> Option<&Result<()>> {
+        self.outcome.as_ref()
     }
 
     pub fn has_workers(&self) -> bool {

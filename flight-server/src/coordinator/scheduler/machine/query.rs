@@ -1,8 +1,8 @@
 //! One query, from its slot to its one outcome.
 //!
 //! An attempt plans the query for the workers that are there, and runs its phases in turn. If it
-//! fails because a worker was lost, there is another attempt, unless that could repeat a row or a
-//! file. A consumer can hear of a worker's end a moment before the coordinator does, so a failure
+//! fails because a worker was lost, there is another attempt, unless that could repeat a row.
+//! Under task retry a loss ends no attempt, and is left to `spooled`. A consumer can hear of a worker's end a moment before the coordinator does, so a failure
 //! that looks like a loss waits briefly for the news.
 
 use std::collections::VecDeque;
@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 use flightx_exchange::ErrorKind;
 use flightx_planner::fragment::SendCheck;
 
+use super::context::Context;
 use super::events::{Order, Policy, QueryEvent, WorkerChange};
 use super::phase::Phase;
 use super::shape::{FragmentShape, PlanShape};
-use super::splits::LastReaders;
-use super::workers::Workers;
+use super::spooled::SpooledTasks;
 use crate::protocol::{NodeId, PhaseId, QueryId};
 use crate::{Error, Result};
 
@@ -24,14 +24,6 @@ pub(super) const MAX_ATTEMPTS: usize = 5;
 const LOSS_DELAY: Duration = Duration::from_millis(1500);
 /// Long enough for workers to find a coordinator that has just been restarted.
 pub(crate) const WORKER_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// What all queries share, while one event is handled.
-pub(super) struct Context<'a> {
-    pub workers: &'a mut Workers,
-    pub last_readers: &'a mut LastReaders,
-    pub orders: &'a mut Vec<Order>,
-    pub now: Instant,
-}
 
 pub(super) struct Query {
     id: QueryId,
@@ -67,6 +59,8 @@ struct Attempt {
     later_phases: VecDeque<Vec<FragmentShape>>,
     drivers: usize,
     is_send_checked: bool,
+    /// Under task retry: all tasks but the running phase's root.
+    spooled: Option<SpooledTasks>,
 }
 
 impl Query {
@@ -83,19 +77,31 @@ impl Query {
     }
 
     pub fn admit(&mut self, context: &mut Context) {
-        self.begin_attempt(SendCheck::IfSeveralPhases, context);
+        let check =
+            if self.attempt.number == 0 { SendCheck::IfSeveralPhases } else { SendCheck::Always };
+        self.begin_attempt(check, context);
     }
 
     pub fn handle(&mut self, event: QueryEvent, context: &mut Context) {
         match (event, &mut self.state) {
             (QueryEvent::Planned(plan), State::Planning) => self.planned(plan, context),
             (QueryEvent::RowsSent, _) => self.has_sent_rows = true,
+            (QueryEvent::Stalled(is_stalled), _) => {
+                context.admission.set_stalled(self.id, is_stalled)
+            }
             (QueryEvent::Cancelled(reason), State::Running(phase)) => {
+                self.attempt
+                    .spooled
+                    .iter_mut()
+                    .for_each(|tasks| tasks.stop(Err(reason.clone()), context));
                 phase.end(Err(reason.clone()), context.now, context.orders);
                 self.cancelled.get_or_insert(reason);
             }
             (QueryEvent::Cancelled(reason), _) => self.finish(Err(reason), context),
-            (event, State::Running(phase)) => tell_phase(phase, event, context),
+            (event, State::Running(phase)) => match &mut self.attempt.spooled {
+                Some(tasks) if SpooledTasks::takes(&event) => tasks.handle(event, context),
+                _ => tell_phase(phase, event, context),
+            },
             (_, _) => {}
         }
         self.advance(context);
@@ -107,13 +113,31 @@ impl Query {
         {
             return self.begin_attempt(SendCheck::Always, context);
         }
-        let WorkerChange::Lost(error) = change else { return };
+        if let Some(tasks) = &mut self.attempt.spooled {
+            if let WorkerChange::Lost(error) = change {
+                tasks.lost(worker, error, context);
+            }
+            return self.advance(context);
+        }
+        let (WorkerChange::Lost(error) | WorkerChange::SetAside { reason: error, .. }) = change
+        else {
+            return;
+        };
         if !self.attempt.workers.contains(&worker) && !self.attempt.homes.contains(&worker) {
             return;
         }
         let loss = self.attempt.loss.get_or_insert_with(|| error.clone()).clone();
         match &mut self.state {
-            State::Running(phase) => phase.lost(worker, error, context.now, context.orders),
+            State::Running(phase) => match change {
+                // A connection that has worked may come back, and the query with it.
+                WorkerChange::SetAside { strangers, .. } => {
+                    if phase.works_on(worker) && strangers.iter().any(|node| phase.works_on(*node))
+                    {
+                        phase.end(Err(error.clone()), context.now, context.orders);
+                    }
+                }
+                _ => phase.lost(worker, error, context.now, context.orders),
+            },
             State::WaitingForLoss { .. } => self.retry_after(loss, context),
             State::Queued | State::Planning | State::WaitingForWorkers { .. } | State::Finished => {
             }
@@ -166,7 +190,14 @@ impl Query {
             return;
         }
         self.policy.may_retry &= !plan.consumes;
-        self.attempt.homes = plan.phases.iter().flatten().flat_map(|it| it.homes.clone()).collect();
+        if plan.is_spooled {
+            self.return_leases(context);
+            self.attempt.workers.clear();
+            self.attempt.spooled = Some(SpooledTasks::new(plan.served));
+        } else {
+            self.attempt.homes =
+                plan.phases.iter().flatten().flat_map(|it| it.homes.clone()).collect();
+        }
         self.attempt.later_phases = plan.phases.into();
         self.attempt.drivers = plan.drivers;
         self.attempt.is_send_checked = plan.is_send_checked;
@@ -181,8 +212,18 @@ impl Query {
         if let Some(reason) = self.cancelled.take() {
             return self.finish(Err(reason), context);
         }
-        let id = PhaseId { query: self.id, attempt: attempt.number, index: attempt.phases_begun };
+        let id = PhaseId {
+            query: self.id,
+            attempt: attempt.number,
+            index: attempt.phases_begun,
+            launch: 0,
+        };
         attempt.phases_begun += 1;
+        let retries = self.losses.len();
+        let fragments = match &mut attempt.spooled {
+            Some(tasks) => vec![tasks.begin_phase(id, fragments, retries)],
+            None => fragments,
+        };
         let mut phase = Phase::new(id, fragments, &attempt.workers);
         // A worker that had no task in the phases before may have been lost meanwhile.
         if let Some(loss) = attempt.loss.clone()
@@ -190,16 +231,27 @@ impl Query {
         {
             return self.retry_after(loss, context);
         }
-        let tasks = phase.task_orders(attempt.drivers, context.last_readers);
-        context.orders.push(Order::Prepare { phase: id, retries: self.losses.len(), tasks });
+        let mut tasks = phase.task_orders(attempt.drivers, context.last_readers);
+        if let Some(spooled) = &attempt.spooled {
+            tasks
+                .values_mut()
+                .flatten()
+                .for_each(|root| root.spec.batches = spooled.batches_of_root());
+        }
+        context.orders.push(Order::Prepare { phase: id, retries, tasks });
         self.state = State::Running(Box::new(phase));
+        self.advance(context);
     }
 
     /// Goes on from the running phase, if that has ended.
     fn advance(&mut self, context: &mut Context) {
-        let State::Running(phase) = &self.state else { return };
+        let State::Running(phase) = &mut self.state else { return };
         let has_started = phase.is_started;
-        match phase.ended().cloned() {
+        let mut ended = Some(Ok(()));
+        if let Some(tasks) = &mut self.attempt.spooled {
+            ended = tasks.advance(phase, context);
+        }
+        match phase.ended().cloned().zip(ended).map(|(root, others)| others.and(root)) {
             Some(Ok(())) => self.begin_next_phase(context),
             Some(Err(error)) => self.attempt_failed(error, has_started, context),
             // A draining worker need not wait for a slow client.
@@ -221,6 +273,12 @@ impl Query {
         } else if is_refusal && !has_started && !self.attempt.is_send_checked {
             // Some fragment may be unable to travel, which the check will find.
             self.begin_attempt(SendCheck::Always, context);
+        } else if error.kind() == ErrorKind::Exhausted
+            && self.may_run_again()
+            && context.admission.requeue(self.id, context.now)
+        {
+            tracing::info!("query {} waits for fewer others beside it, because {error}", self.id);
+            self.state = State::Queued;
         } else if !looks_like_loss {
             self.finish(Err(error), context);
         } else if let Some(loss) = self.attempt.loss.clone() {
@@ -230,8 +288,12 @@ impl Query {
         }
     }
 
+    fn may_run_again(&self) -> bool {
+        self.policy.may_retry && !self.has_sent_rows
+    }
+
     fn retry_after(&mut self, loss: Error, context: &mut Context) {
-        if !self.policy.may_retry || self.has_sent_rows || self.losses.len() + 1 == MAX_ATTEMPTS {
+        if !self.may_run_again() || self.losses.len() + 1 == MAX_ATTEMPTS {
             return self.finish(Err(loss), context);
         }
         tracing::info!("running query {} again, because {loss}", self.id);
@@ -284,6 +346,6 @@ fn tell_phase(phase: &mut Phase, event: QueryEvent, context: &mut Context) {
             phase.end(outcome, *now, orders);
         }
         QueryEvent::Released { node, .. } => phase.released(node),
-        QueryEvent::Planned(_) | QueryEvent::RowsSent | QueryEvent::Cancelled(_) => {}
+        _ => {}
     }
 }

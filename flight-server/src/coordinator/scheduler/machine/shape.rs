@@ -9,7 +9,7 @@ use flightx_tables::Split;
 
 use crate::protocol::NodeId;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct PlanShape {
     /// In the order they must run. The first fragment of each is its root.
     pub(super) phases: Vec<Vec<FragmentShape>>,
@@ -17,6 +17,9 @@ pub(crate) struct PlanShape {
     pub(super) is_send_checked: bool,
     /// Whether it uses up the rows of a named exchange.
     pub(super) consumes: bool,
+    pub(super) is_spooled: bool,
+    /// The fragment that readers of a named exchange may go back to, and which must so run to its end.
+    pub served: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -31,6 +34,8 @@ pub(super) struct FragmentShape {
     pub scans: Vec<ScanShape>,
     pub builds_filters: Vec<usize>,
     pub uses_filters: Vec<usize>,
+    pub is_kept: bool,
+    pub keeper: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -47,13 +52,15 @@ pub(super) struct SplitShape {
 }
 
 impl PlanShape {
-    pub fn of(plan: &DistributedPlan) -> Self {
+    pub fn of(plan: &DistributedPlan, served: Option<usize>) -> Self {
         let phases = plan.phases.iter().map(|phase| &plan.fragments[phase.fragments.clone()]);
         Self {
             phases: phases.map(|all| all.iter().map(FragmentShape::of).collect()).collect(),
             drivers: plan.drivers,
             is_send_checked: plan.is_send_checked,
             consumes: plan.consumes,
+            is_spooled: plan.is_spooled,
+            served,
         }
     }
 
@@ -79,6 +86,8 @@ impl FragmentShape {
             scans: fragment.scans.iter().map(scan).collect(),
             builds_filters: fragment.builds_filters.clone(),
             uses_filters: fragment.uses_filters.clone(),
+            is_kept: fragment.is_kept,
+            keeper: fragment.keeper,
         }
     }
 }

@@ -74,7 +74,7 @@ impl Rig {
             phases: vec![vec![root, leaf]],
             drivers: 1,
             is_send_checked,
-            consumes: false,
+            ..Default::default()
         };
         self.tell(QueryEvent::Planned(Ok(plan)))
     }
@@ -167,6 +167,7 @@ fn a_query_that_uses_up_an_exchange_runs_on_its_homes_and_only_once() {
         drivers: 1,
         is_send_checked: true,
         consumes: true,
+        ..Default::default()
     };
     let Some(Order::Prepare { tasks, .. }) = rig.tell(QueryEvent::Planned(Ok(plan))).pop() else {
         panic!()
@@ -175,4 +176,54 @@ fn a_query_that_uses_up_an_exchange_runs_on_its_homes_and_only_once() {
     assert_eq!(placed.collect::<Vec<_>>(), [(0, 0), (1, 1), (3, 0)]);
     assert!(rig.lose(2).is_empty());
     assert_eq!(outcome(&rig.lose(3)).unwrap_err(), "it was lost");
+}
+
+fn planned_queries(orders: &[Order]) -> Vec<usize> {
+    let plans = orders.iter().filter(|order| matches!(order, Order::Plan { .. }));
+    plans.filter_map(Order::query).map(|query| query.number).collect()
+}
+
+#[test]
+fn a_query_that_finds_no_memory_beside_another_waits_for_it_and_then_fails_only_alone() {
+    let mut rig = Rig::new(1);
+    let other = QueryId { number: 2, tag: 0 };
+    let policy = Policy { queues: true, may_retry: true };
+    rig.scheduler.handle(Event::Submitted { query: other, policy }, rig.now);
+    let run_out = |rig: &mut Rig| {
+        let task = rig.start().task(0, 0);
+        rig.tell(QueryEvent::TaskEnded { task, outcome: Err(Error::exhausted("no memory")) })
+    };
+    assert!(run_out(&mut rig).is_empty());
+    assert_eq!(rig.scheduler.admission().queued(), 1);
+    let stall = Event::OfQuery(other, QueryEvent::Stalled(true));
+    assert_eq!(planned_queries(&rig.scheduler.handle(stall, rig.now)), [1]);
+    assert_eq!(outcome(&run_out(&mut rig)).unwrap_err(), "no memory");
+}
+
+#[test]
+fn a_stalled_query_gives_up_its_slot_only_while_there_is_memory() {
+    let mut scheduler =
+        Scheduler::new(Limits { max_queries: 1, ..Limits::default() }, 2, String::new());
+    let mut handle = |event| planned_queries(&scheduler.handle(event, Instant::now()));
+    let policy = Policy { queues: true, may_retry: true };
+    assert_eq!(handle(Event::Submitted { query: QUERY, policy }), [1]);
+    assert!(handle(Event::Submitted { query: QueryId { number: 2, tag: 0 }, policy }).is_empty());
+    assert!(handle(Event::Memory { is_short: true }).is_empty());
+    assert!(handle(Event::OfQuery(QUERY, QueryEvent::Stalled(true))).is_empty());
+    assert_eq!(handle(Event::Memory { is_short: false }), [2]);
+}
+
+#[test]
+fn a_worker_that_is_set_aside_ends_an_attempt_only_if_it_was_never_reached() {
+    for strangers in [vec![], vec![NodeId(1)]] {
+        let mut rig = Rig::new(2);
+        rig.start();
+        let is_hopeless = !strangers.is_empty();
+        let orders = rig
+            .worker(2, WorkerChange::SetAside { reason: Error::unavailable("cut off"), strangers });
+        assert_eq!(planned_queries(&rig.confirm(orders)).len(), usize::from(is_hopeless));
+        assert_eq!(rig.scheduler.cluster_size().workers, 1);
+        rig.worker(2, WorkerChange::Reachable);
+        assert_eq!(rig.scheduler.cluster_size().workers, 2);
+    }
 }

@@ -1,6 +1,7 @@
 //! The workers as the scheduler counts them.
 //!
-//! An attempt leases every active worker when it is planned, and is planned for just those. A worker
+//! An attempt leases every active worker when it is planned, and is planned for just those. Under task retry each
+//! task leases its own instead. A worker
 //! that drains is leased no more, and is dismissed when its last lease has been returned.
 
 use std::collections::BTreeMap;
@@ -23,6 +24,8 @@ struct Worker {
     cores: usize,
     is_connected: bool,
     is_draining: bool,
+    /// Why it is set aside, if it is.
+    unreachable: Option<Error>,
     leases: usize,
 }
 
@@ -34,12 +37,22 @@ impl Workers {
     pub fn change(&mut self, id: NodeId, change: &WorkerChange) {
         match (change, self.known.get_mut(&id)) {
             (&WorkerChange::Joined { cores }, None) => {
-                let worker = Worker { cores, is_connected: true, is_draining: false, leases: 0 };
+                let worker = Worker {
+                    cores,
+                    is_connected: true,
+                    is_draining: false,
+                    unreachable: None,
+                    leases: 0,
+                };
                 self.known.insert(id, worker);
             }
             (WorkerChange::Disconnected, Some(worker)) => worker.is_connected = false,
             (WorkerChange::Reconnected, Some(worker)) => worker.is_connected = true,
             (WorkerChange::Draining, Some(worker)) => worker.is_draining = true,
+            (WorkerChange::SetAside { reason, .. }, Some(worker)) => {
+                worker.unreachable = Some(reason.clone())
+            }
+            (WorkerChange::Reachable, Some(worker)) => worker.unreachable = None,
             (WorkerChange::Lost(_), Some(_)) => drop(self.known.remove(&id)),
             // News of a worker that has gone, or that is known already.
             (_, None) | (WorkerChange::Joined { .. }, Some(_)) => {}
@@ -48,7 +61,10 @@ impl Workers {
 
     /// Those that take new queries.
     pub fn active(&self) -> Vec<NodeId> {
-        let active = self.known.iter().filter(|(_, it)| it.is_connected && !it.is_draining);
+        let active = self
+            .known
+            .iter()
+            .filter(|(_, it)| it.is_connected && !it.is_draining && it.unreachable.is_none());
         active.map(|(id, _)| *id).collect()
     }
 
@@ -63,10 +79,12 @@ impl Workers {
 
     pub fn lease_active(&mut self) -> Vec<NodeId> {
         let active = self.active();
-        for id in &active {
-            self.known.entry(*id).and_modify(|worker| worker.leases += 1);
-        }
+        active.iter().for_each(|id| self.lease(*id));
         active
+    }
+
+    pub fn lease(&mut self, id: NodeId) {
+        self.known.entry(id).and_modify(|worker| worker.leases += 1);
     }
 
     pub fn return_leases(&mut self, ids: &[NodeId]) {
@@ -82,6 +100,9 @@ impl Workers {
     }
 
     pub fn none_available(&self) -> Error {
+        if let Some(reason) = self.known.values().find_map(|worker| worker.unreachable.as_ref()) {
+            return Error::unavailable(format!("there are no workers to use: {reason}"));
+        }
         Error::unavailable(format!(
             "there are no workers; start one with: flightx worker --join {}",
             self.join_url

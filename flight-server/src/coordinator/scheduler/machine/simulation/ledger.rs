@@ -5,6 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use flightx_runtime::InputBatch;
+
+use super::commits::Commits;
 use crate::Result;
 use crate::coordinator::scheduler::machine::query::MAX_ATTEMPTS;
 use crate::coordinator::scheduler::machine::{
@@ -16,7 +19,8 @@ use crate::protocol::{NodeId, PhaseId, QueryId, TaskId};
 pub type Tally = BTreeMap<&'static str, usize>;
 
 /// Parts of the errors that a query may end with.
-const FAILURES: [&str; 10] = [
+const FAILURES: [&str; 11] = [
+    "no memory",
     "no workers",
     "was killed",
     "was lost",
@@ -45,6 +49,9 @@ pub struct Ledger {
 struct Account {
     policy: Policy,
     is_admitted: bool,
+    /// It has stalled, or has run out of memory.
+    may_be_out_of_slot: bool,
+    commits: Option<Commits>,
     has_sent_rows: bool,
     started_attempts: BTreeSet<usize>,
     // The rest is of the latest attempt. A split is named by its scan and its place there.
@@ -60,6 +67,8 @@ impl Account {
         Self {
             policy,
             is_admitted: false,
+            may_be_out_of_slot: false,
+            commits: None,
             has_sent_rows: false,
             started_attempts: BTreeSet::new(),
             ungranted: BTreeSet::new(),
@@ -85,6 +94,7 @@ impl Ledger {
 
     pub fn planned(&mut self, query: QueryId, plan: &PlanShape) {
         let account = self.account(query);
+        account.commits = plan.is_spooled.then(|| Commits::new(plan));
         account.ungranted.clear();
         account.missing_parts.clear();
         for fragment in plan.phases.iter().flatten() {
@@ -109,6 +119,17 @@ impl Ledger {
     pub fn gave_part(&mut self, task: TaskId, filter: usize) {
         let missing = self.account(task.phase.query).missing_parts.get_mut(&filter);
         missing.expect("a filter was sent without all of its parts").remove(&task.index);
+    }
+
+    pub fn check_input(&mut self, task: TaskId, batches: &[InputBatch]) {
+        self.account(task.phase.query)
+            .commits
+            .iter()
+            .for_each(|commits| commits.check_input(task, batches));
+    }
+
+    pub fn may_leave_its_slot(&mut self, query: QueryId) {
+        self.queries.entry(query).and_modify(|account| account.may_be_out_of_slot = true);
     }
 
     pub fn delivered(&mut self, phase: PhaseId) {
@@ -144,8 +165,47 @@ impl Ledger {
                 let account = self.account(*query);
                 assert!(!account.has_sent_rows, "a retry would repeat rows");
                 assert!(account.policy.may_retry || account.started_attempts.is_empty());
-                assert!(account.started_attempts.len() < MAX_ATTEMPTS);
+                assert!(
+                    account.started_attempts.len() < MAX_ATTEMPTS || account.may_be_out_of_slot
+                );
                 account.is_admitted = true;
+            }
+            Order::Prepare { phase, tasks, .. } if phase.launch > 0 => {
+                for (node, tasks) in tasks {
+                    assert!(!self.gone.contains(node), "a task for a worker that has gone");
+                    self.busy.insert((*phase, *node));
+                    self.unprepared.insert((*phase, *node));
+                    self.account(phase.query)
+                        .commits
+                        .as_mut()
+                        .expect("it has a spool")
+                        .launch(&tasks[0]);
+                }
+            }
+            Order::Commit { task, index } => {
+                let account = self.account(task.phase.query);
+                let grants = account.commits.as_mut().expect("it has a spool").commit(*task, index);
+                // A made-up filter has the id of the fragment that builds it.
+                account
+                    .missing_parts
+                    .entry(task.fragment)
+                    .and_modify(|missing| _ = missing.remove(&task.index));
+                grants.iter().for_each(|grant| self.read(*task, grant));
+                self.seen.push(match (index.is_empty(), task.attempt) {
+                    (true, _) => "gave up a home",
+                    (false, 0) => "committed a first attempt",
+                    (false, _) => "committed a later attempt",
+                });
+            }
+            Order::Input { task, node, .. } => {
+                assert!(self.busy.contains(&(task.phase, *node)), "input for a released task")
+            }
+            Order::Filter { phase, id, .. } if self.account(phase.query).commits.is_some() => {
+                assert!(
+                    self.account(phase.query).missing_parts[id].is_empty(),
+                    "a filter came before its commits"
+                );
+                self.seen.push("sent a filter of commits");
             }
             Order::Prepare { phase, tasks, .. } => {
                 assert!(!self.is_busy(phase.query), "two phases run at once");
@@ -195,6 +255,7 @@ impl Ledger {
         }
         assert!(account.is_admitted && account.undelivered_phases == 0, "a success came early");
         assert_eq!(account.unread, BTreeSet::new(), "a success that left splits out");
+        account.commits.inspect(|commits| commits.check_success());
         self.seen.push("succeeded");
         if account.started_attempts.len() > 1 {
             self.seen.push("succeeded in a later attempt");
@@ -206,7 +267,10 @@ impl Ledger {
     }
 
     pub fn slots_in_use(&self) -> usize {
-        self.queries.values().filter(|it| it.is_admitted && it.policy.queues).count()
+        self.queries
+            .values()
+            .filter(|it| it.is_admitted && it.policy.queues && !it.may_be_out_of_slot)
+            .count()
     }
 
     pub fn has_queries(&self) -> bool {

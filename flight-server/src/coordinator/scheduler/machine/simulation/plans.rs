@@ -10,6 +10,7 @@ use rand::rngs::StdRng;
 use crate::coordinator::scheduler::machine::shape::{
     FragmentShape, PlanShape, ScanShape, SplitShape,
 };
+use crate::protocol::NodeId;
 
 pub fn random_plan(random: &mut StdRng, workers: usize, must_check: bool) -> PlanShape {
     let mut phases = Vec::new();
@@ -22,7 +23,32 @@ pub fn random_plan(random: &mut StdRng, workers: usize, must_check: bool) -> Pla
     // Fragment 0 yields the result, so its phase runs last.
     phases.reverse();
     let is_send_checked = must_check || phases.len() > 1;
-    PlanShape { phases, drivers: random.random_range(1..=2), is_send_checked, consumes: false }
+    PlanShape { phases, drivers: random.random_range(1..=2), is_send_checked, ..Default::default() }
+}
+
+/// It has several tasks for each worker, and some fill homes on the first two.
+pub fn random_spooled_plan(random: &mut StdRng, workers: usize) -> PlanShape {
+    let mut plan = PlanShape { is_spooled: true, ..random_plan(random, 4 * workers.max(1), true) };
+    let id = plan.phases.iter().flatten().count();
+    if let [_] = plan.phases[..]
+        && let [root, last, ..] = &mut plan.phases[0][..]
+        && root.sources.len() == 1
+    {
+        plan.served = Some(last.id);
+        root.sources = vec![id];
+        last.consumer = Some(id);
+        let homes = vec![NodeId(1), NodeId(2)];
+        let serving = FragmentShape {
+            id,
+            tasks: 2,
+            homes,
+            consumer: Some(0),
+            sources: vec![last.id],
+            ..Default::default()
+        };
+        plan.phases[0].push(serving);
+    }
+    plan
 }
 
 fn random_phase(random: &mut StdRng, root: usize, workers: usize) -> Vec<FragmentShape> {

@@ -2,18 +2,19 @@
 //!
 //! All that is going to happen waits in an agenda, by its time. An order takes effect at once, and
 //! its answer goes into the agenda with a random delay, so answers overtake each other. A task ends
-//! when it has had its last splits and all of its producers have ended.
+//! when it has had its last splits and pages, and all of its producers have ended.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use flightx_planner::fragment::SendCheck;
-use flightx_runtime::KeyFilter;
+use flightx_runtime::{InputBatch, KeyFilter};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
+use super::commits::made_up_file;
 use super::ledger::{Ledger, Tally};
-use super::plans::random_plan;
+use super::plans::{random_plan, random_spooled_plan};
 use crate::Error;
 use crate::coordinator::scheduler::machine::{
     Event, Limits, Order, PlanShape, Policy, QueryEvent, Scheduler, SplitGrant, TaskOrder,
@@ -31,6 +32,8 @@ const DEADLINE_MS: u64 = 600_000;
 pub enum Faults {
     /// Answers come late or twice, and workers join and drain, but one always stays.
     Harmless,
+    /// All queries are under task retry. Workers die too, even all of them, but a new one comes.
+    Losses,
     Many,
 }
 
@@ -38,6 +41,7 @@ enum Happening {
     Event(Event),
     Work(TaskId),
     Death(NodeId),
+    Resume(QueryId),
 }
 
 struct Task {
@@ -50,6 +54,11 @@ struct Task {
     grants: Vec<SplitGrant>,
     open_scans: usize,
     builds_filters: Vec<usize>,
+    consumers: usize,
+    /// All that it has been given of the spool, and how many of those it has read.
+    batches: Vec<InputBatch>,
+    batches_read: usize,
+    open_inputs: usize,
 }
 
 pub struct World {
@@ -149,9 +158,17 @@ impl World {
                 self.after(cut, change(WorkerChange::Disconnected));
                 self.after(cut + back, change(WorkerChange::Reconnected));
             }
-            if self.is_faulty(0.35) {
+            if self.is_faulty(0.35)
+                || (self.faults == Faults::Losses && self.random.random_bool(0.7))
+            {
                 self.after(dies, Happening::Death(worker));
             }
+        }
+        if self.faults == Faults::Losses {
+            self.after(
+                BUSY_MS,
+                Happening::Event(Event::OfWorker(NodeId(9), WorkerChange::Joined { cores: 2 })),
+            );
         }
     }
 
@@ -162,6 +179,13 @@ impl World {
             let policy = Policy { queues, may_retry: self.random.random_bool(0.8) };
             let comes = self.random.random_range(1..BUSY_MS);
             self.after(comes, Happening::Event(Event::Submitted { query, policy }));
+            if self.is_faulty(0.1) {
+                let stalls = comes + self.random.random_range(0..1000);
+                self.after(
+                    stalls,
+                    Happening::Event(Event::OfQuery(query, QueryEvent::Stalled(true))),
+                );
+            }
             if self.is_faulty(0.15) {
                 let kill = QueryEvent::Cancelled(Error::cancelled("the query was killed"));
                 let killed = comes + self.random.random_range(0..1000);
@@ -185,11 +209,15 @@ impl World {
             Happening::Event(event) => self.tell(event),
             Happening::Work(task) => self.work(task),
             Happening::Death(worker) => self.die(worker),
+            Happening::Resume(query) => self.tell(Event::OfQuery(query, QueryEvent::RunAhead)),
         }
     }
 
     fn tell(&mut self, event: Event) {
         self.ledger.heard(&event);
+        if let Event::OfQuery(query, QueryEvent::Stalled(_)) = event {
+            self.ledger.may_leave_its_slot(query);
+        }
         for order in self.scheduler.handle(event, self.epoch + Duration::from_millis(self.now_ms)) {
             self.ledger.ordered(&order);
             self.carry_out(order);
@@ -203,8 +231,16 @@ impl World {
                 self.answer(query, QueryEvent::Planned(Err(Error::invalid("no such table"))));
             }
             Order::Plan { query, cluster, check } => {
-                let plan =
-                    random_plan(&mut self.random, cluster.workers, check == SendCheck::Always);
+                let plan = match self.faults == Faults::Losses || self.random.random_bool(0.3) {
+                    true => random_spooled_plan(&mut self.random, cluster.workers),
+                    false => {
+                        random_plan(&mut self.random, cluster.workers, check == SendCheck::Always)
+                    }
+                };
+                // The readers of lost homes come back.
+                if plan.served.is_some() {
+                    self.after(3 * BUSY_MS, Happening::Resume(query));
+                }
                 self.ledger.planned(query, &plan);
                 self.plans.insert(query, plan.clone());
                 self.answer(query, QueryEvent::Planned(Ok(plan)));
@@ -223,6 +259,10 @@ impl World {
                 self.tasks.entry(task).and_modify(|task| task.grants.push(grant));
                 self.soon(Happening::Work(task));
             }
+            Order::Input { task, batch, .. } => {
+                self.tasks.entry(task).and_modify(|task| task.batches.push(batch));
+                self.soon(Happening::Work(task));
+            }
             Order::Release { phase, node, .. } => {
                 self.tasks.retain(|id, task| id.phase != phase || task.node != node);
                 let is_silent = node != NodeId::COORDINATOR && self.is_faulty(0.03);
@@ -230,7 +270,10 @@ impl World {
                     self.answer_perhaps_twice(phase.query, || QueryEvent::Released { phase, node });
                 }
             }
-            Order::Filter { .. } | Order::Finish { .. } | Order::Dismiss(_) => {}
+            Order::Filter { .. }
+            | Order::Commit { .. }
+            | Order::Finish { .. }
+            | Order::Dismiss(_) => {}
         }
     }
 
@@ -247,6 +290,10 @@ impl World {
             let task = Task {
                 node,
                 is_root: spec.consumers == 0,
+                consumers: spec.consumers,
+                open_inputs: spec.batches.len(),
+                batches: spec.batches,
+                batches_read: 0,
                 is_started: false,
                 has_ended: false,
                 producers: spec.inputs.iter().map(|input| input.task).collect(),
@@ -275,7 +322,17 @@ impl World {
         };
         let grants = std::mem::take(&mut task.grants);
         task.open_scans -= grants.iter().filter(|grant| grant.is_last).count();
-        for grant in grants {
+        let batches = task.batches[task.batches_read..].to_vec();
+        task.batches_read += batches.len();
+        task.open_inputs -= batches.iter().filter(|batch| batch.is_last).count();
+        for batch in batches.iter().filter(|batch| !batch.is_last) {
+            self.answer(
+                id.phase.query,
+                QueryEvent::InputWanted { task: id, fragment: batch.fragment },
+            );
+        }
+        // What an attempt has read counts only once it is committed.
+        for grant in grants.into_iter().filter(|_| id.phase.launch == 0) {
             self.ledger.read(id, &grant);
             if !grant.is_last {
                 self.answer(
@@ -286,7 +343,7 @@ impl World {
         }
         let task = &self.tasks[&id];
         let has_ended = |id| self.tasks.get(id).is_some_and(|producer| producer.has_ended);
-        if task.open_scans == 0 && task.producers.iter().all(has_ended) {
+        if task.open_scans == 0 && task.open_inputs == 0 && task.producers.iter().all(has_ended) {
             self.end(id);
         } else if task.is_root && id.fragment == 0 && self.random.random_bool(0.1) {
             self.tell(Event::OfQuery(id.phase.query, QueryEvent::RowsSent));
@@ -299,14 +356,40 @@ impl World {
         let task = self.tasks.get_mut(&id).expect("it has just worked");
         task.has_ended = true;
         let is_root = task.is_root;
+        let consumers = task.consumers;
+        self.ledger.check_input(id, &task.batches);
         for filter in task.builds_filters.clone() {
-            self.ledger.gave_part(id, filter);
+            if phase.launch == 0 {
+                self.ledger.gave_part(id, filter);
+            }
             let part =
                 || QueryEvent::FilterPart { task: id, id: filter, part: KeyFilter::default() };
             self.answer_perhaps_twice(query, part);
         }
-        if is_root && self.is_faulty(0.03) {
-            let outcome = Err(Error::failed("divide by zero"));
+        if phase.launch > 0 {
+            let is_wrong = self.is_faulty(0.01);
+            let outcome = || {
+                if is_wrong {
+                    Err(Error::failed("divide by zero"))
+                } else {
+                    Ok(made_up_file(id, consumers))
+                }
+            };
+            return self.answer_perhaps_twice(query, || QueryEvent::Spooled {
+                task: id,
+                outcome: outcome(),
+            });
+        }
+        if is_root && self.is_faulty(0.1) {
+            let lacks_memory = self.random.random_bool(0.7);
+            if lacks_memory {
+                self.ledger.may_leave_its_slot(query);
+            }
+            let outcome = Err(if lacks_memory {
+                Error::exhausted("no memory")
+            } else {
+                Error::failed("divide by zero")
+            });
             return self.answer(query, QueryEvent::TaskEnded { task: id, outcome });
         }
         self.answer(query, QueryEvent::TaskEnded { task: id, outcome: Ok(()) });

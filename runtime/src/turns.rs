@@ -1,0 +1,131 @@
+//! How drivers share the cores, and how one that is no longer wanted gives its core up.
+//!
+//! A driver's turn is one poll. It ends after a slice of time, at the next batch. The drivers of a task
+//! that has only just begun go first, so that a short query does not wait behind long ones. An operator that
+//! loops without ever yielding a batch calls [`Scope::check`], which stops it if its task was cancelled, and
+//! otherwise lets another thread take over the drivers behind it.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use flightx_functions::Scope;
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+const SLICE: Duration = Duration::from_millis(20);
+/// For this long, a task goes before older ones.
+const YOUTH: Duration = Duration::from_secs(1);
+/// After this long without a turn, an old driver gets one however many young ones wait.
+const PATIENCE: Duration = Duration::from_millis(200);
+/// Long enough for another thread to pick up the runtime's queue.
+const HAND_OVER: Duration = Duration::from_millis(1);
+
+/// The drivers of young tasks that are ready, and have no core.
+static YOUNG_WAITING: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(Clone, Copy)]
+struct Turn {
+    began: Instant,
+    is_young: bool,
+    has_made_progress: bool,
+    has_handed_over: bool,
+}
+
+thread_local! {
+    static TURN: Cell<Option<Turn>> = const { Cell::new(None) };
+}
+
+/// What the drivers of one task share.
+pub(crate) struct Turns {
+    born: Instant,
+    is_cancelled: Arc<AtomicBool>,
+    scope: Scope,
+}
+
+/// Counts a young driver as waiting, until it is dropped.
+pub(crate) struct YoungWaiting(());
+
+impl Drop for YoungWaiting {
+    fn drop(&mut self) {
+        YOUNG_WAITING.fetch_sub(1, Relaxed);
+    }
+}
+
+impl std::fmt::Debug for Turns {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Turns").finish_non_exhaustive()
+    }
+}
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self::new(usize::MAX)
+    }
+}
+
+impl Turns {
+    pub fn new(largest_value_bytes: usize) -> Self {
+        let is_cancelled = Arc::<AtomicBool>::default();
+        let flag = Arc::clone(&is_cancelled);
+        let is_wanted = Arc::new(move || {
+            hand_over_if_late();
+            !flag.load(Relaxed)
+        });
+        Self { born: Instant::now(), is_cancelled, scope: Scope { is_wanted, largest_value_bytes } }
+    }
+
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, Relaxed);
+    }
+
+    /// For a driver that has just become ready.
+    pub fn waiting(&self) -> Option<YoungWaiting> {
+        (self.born.elapsed() < YOUTH).then(|| {
+            YOUNG_WAITING.fetch_add(1, Relaxed);
+            YoungWaiting(())
+        })
+    }
+
+    /// Gives a driver its turn, unless it must let a young one pass. `last` is when it had the one before.
+    pub fn take<T>(&self, last: &mut Instant, poll: impl FnOnce() -> T) -> Option<T> {
+        let began = Instant::now();
+        let is_young = began - self.born < YOUTH;
+        if !is_young && YOUNG_WAITING.load(Relaxed) > 0 && began - *last < PATIENCE {
+            return None;
+        }
+        *last = began;
+        TURN.set(Some(Turn { began, is_young, has_made_progress: false, has_handed_over: false }));
+        let outcome = self.scope.run(poll);
+        TURN.set(None);
+        Some(outcome)
+    }
+}
+
+/// Some operator of the running driver has yielded a batch.
+pub(crate) fn made_progress() {
+    TURN.set(TURN.get().map(|turn| Turn { has_made_progress: true, ..turn }));
+}
+
+/// Whether the running driver should give way. Never before it has made progress, however deep its plan.
+pub(crate) fn is_over() -> bool {
+    let Some(turn) = TURN.get().filter(|turn| turn.has_made_progress) else { return false };
+    (!turn.is_young && YOUNG_WAITING.load(Relaxed) > 0) || turn.began.elapsed() > SLICE
+}
+
+/// For a loop of flightx's own that works through batches.
+pub(crate) async fn give_way() {
+    made_progress();
+    if is_over() {
+        tokio::task::yield_now().await;
+    }
+}
+
+fn hand_over_if_late() {
+    let is_late = |turn: &Turn| !turn.has_handed_over && turn.began.elapsed() > 2 * SLICE;
+    let Some(turn) = TURN.get().filter(is_late) else { return };
+    TURN.set(Some(Turn { has_handed_over: true, ..turn }));
+    if Handle::try_current().is_ok_and(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread) {
+        tokio::task::block_in_place(|| std::thread::sleep(HAND_OVER));
+    }
+}
