@@ -156,18 +156,6 @@ def test_a_subquery_runs_again_too_after_a_worker_is_interrupted(fresh):
     wait_until_idle(fresh.coordinator, fresh.other)
 
 
-def test_a_copy_is_not_run_again_and_leaves_no_table(cluster, data, tmp_path):
-    site = start(cluster, data, "--allow-write", tmp_path)
-    site.proxy.flowing.clear()
-    copy = in_background(site.coordinator.sql, SPREAD, f"COPY t TO '{tmp_path}/out/'")
-    eventually(lambda: list(tmp_path.rglob("*.*")), "a file to be started")
-    site.victim.process.kill()
-    with pytest.raises(flight.FlightUnavailableError, match=site.proxy.url):
-        copy.result()
-    wait_until_idle(site.coordinator, site.other)
-    assert not list(tmp_path.rglob("[!.]*.parquet"))
-
-
 def test_a_named_exchange_is_not_run_again_and_tells_every_reader(fresh):
     fresh.proxy.flowing.clear()
     fresh.coordinator.sql(SPREAD, f"CREATE EXCHANGE e PARTITION BY HASH (k) INTO 2 AS {GROUPS}")

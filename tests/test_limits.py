@@ -33,8 +33,10 @@ def server(data):
 
 
 def occupy(server):
-    """A query that keeps its slot until its reader is read or cancelled."""
-    query = Query(server, WIDE, *SMALL_BUFFERS)
+    """A query that keeps its slot until it is cancelled, since it waits for an upload."""
+    name = f"awaited{len(server.sql('SHOW EXCHANGES'))}"
+    server.sql(f"CREATE EXCHANGE {name} (n BIGINT)")
+    query = Query(server, f"SELECT * FROM exchange('{name}')")
     reader = query.open()
     query.wait_until("running")
     return query, reader

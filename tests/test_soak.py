@@ -1,5 +1,7 @@
 """Sixteen clients at once, while connections are cut, workers killed and queries cancelled.
 
+Under `retry = 'query'` a query may fail for a lost worker. Under `retry = 'task'` none may.
+
 FLIGHTX_SOAK_QUERIES and FLIGHTX_SOAK_SEED set the length and the seed; `pytest -s` shows the
 figures. The seed fixes the queries and the order of the faults, but not how the two interleave.
 """
@@ -10,11 +12,14 @@ import re
 import threading
 import time
 from collections import Counter
+from functools import partial
 
 import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.flight as flight
+import pytest
+from spooled import wait_until_empty
 from support import eventually
 from watched import (
     KEYS,
@@ -86,9 +91,10 @@ def levels(node):
     return {"MiB": resident, "threads": process.num_threads(), "descriptors": process.num_fds()}
 
 
-def is_back(now, before):
+def is_back(node, before, spare_threads):
     """The allocator keeps some freed memory, and there may be connections to the new workers."""
-    slack = {"MiB": 64, "threads": 0, "descriptors": 4}
+    slack = {"MiB": 64, "threads": spare_threads, "descriptors": 4}
+    now = levels(node)
     return all(now[key] <= before[key] + slack[key] for key in slack)
 
 
@@ -106,10 +112,22 @@ def run_clients(coordinator, numbers, after_each=lambda: None):
     return [in_background(client) for _ in range(CLIENTS)]
 
 
-def test_soak(cluster, tmp_path):
-    coordinator = cluster.serve("--data", write_table(tmp_path, ROWS), "--workers", 0)
+def start_worker(cluster, coordinator, retry):
+    """A worker, and the proxy whose connections are cut."""
+    if retry == "query":
+        return cluster.worker_behind_proxy(coordinator)
+    # Its pages go to the spool, which leaves the control stream to cut.
+    control = cluster.proxy(coordinator.port)
+    return cluster.worker(control), control
+
+
+@pytest.mark.parametrize("retry", ["query", "task"])
+def test_soak(cluster, tmp_path, tmp_path_factory, retry):
+    spool = tmp_path_factory.mktemp("spool")
+    options = ["--spool", spool, "--set", "retry=task"] if retry == "task" else []
+    coordinator = cluster.serve("--data", write_table(tmp_path, ROWS), "--workers", 0, *options)
     # The first is never killed, so whatever a worker leaks adds up in it.
-    workers = [cluster.worker_behind_proxy(coordinator) for _ in range(3)]
+    workers = [start_worker(cluster, coordinator, retry) for _ in range(3)]
     wait_for_workers(coordinator, 3)
     lasting = {"coordinator": coordinator, "worker": workers[0][0]}
     # Memory and connections are counted warm, but threads now: idle ones linger for ten seconds.
@@ -132,7 +150,7 @@ def test_soak(cluster, tmp_path):
             victim = rng.choice([1, 2])
             for part in workers[victim]:
                 part.stop()
-            workers[victim] = cluster.worker_behind_proxy(coordinator)
+            workers[victim] = start_worker(cluster, coordinator, retry)
             faults["workers killed and replaced"] += 1
     outcomes = sum((client.result() for client in clients), Counter())
     seconds = time.monotonic() - started
@@ -141,8 +159,10 @@ def test_soak(cluster, tmp_path):
     wait_until_idle(coordinator, *(worker for worker, _ in workers))
     print(f"\nseed {SEED}, {QUERIES} queries in {seconds:.0f} s\n{dict(outcomes)}\n{dict(faults)}")
     for name, node in lasting.items():
+        # Renewing the spool's lease keeps a few idle threads from ending.
+        spare = 5 if retry == "task" and node is coordinator else 0
         try:
-            eventually(lambda n=name: is_back(levels(lasting[n]), before[n]), f"the {name}'s level")
+            eventually(partial(is_back, node, before[name], spare), f"the {name}'s level")
         finally:
             print(f"{name}: before {before[name]}, after {levels(node)}")
         assert node.status()["memory_bytes"] == 0
@@ -150,3 +170,6 @@ def test_soak(cluster, tmp_path):
     assert outcomes.total() == QUERIES
     assert outcomes["exact"] + outcomes["exact, after a retry"] > QUERIES / 2
     assert faults["connections cut"] and faults["workers killed and replaced"]
+    if retry == "task":
+        assert set(outcomes) <= {"exact", "cancelled"}
+        wait_until_empty(spool)

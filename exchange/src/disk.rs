@@ -38,6 +38,20 @@ struct Quota {
     used_bytes: AtomicU64,
 }
 
+impl Quota {
+    fn take(&self, bytes: u64) -> io::Result<()> {
+        let Self { dir, limit_bytes, used_bytes } = self;
+        let within = |used: u64| used.checked_add(bytes).filter(|sum| sum <= limit_bytes);
+        let reached = |_| {
+            io::Error::other(format!(
+                "the spill limit of {limit_bytes} bytes (--spill-limit) is reached in {}",
+                dir.display()
+            ))
+        };
+        used_bytes.fetch_update(Relaxed, Relaxed, within).map(drop).map_err(reached)
+    }
+}
+
 impl SpillStore {
     /// Keeps at most `limit_bytes` of files in `dir`, which must exist.
     pub fn new(dir: impl Into<PathBuf>, limit_bytes: u64) -> Self {
@@ -47,6 +61,17 @@ impl SpillStore {
     #[doc(hidden)]
     pub fn dir(&self) -> &std::path::Path {
         &self.0.dir
+    }
+
+    /// Counts bytes that are about to be written, unless they would pass the limit.
+    #[doc(hidden)]
+    pub fn take(&self, bytes: u64) -> io::Result<()> {
+        self.0.take(bytes)
+    }
+
+    #[doc(hidden)]
+    pub fn give_back(&self, bytes: u64) {
+        self.0.used_bytes.fetch_sub(bytes, Relaxed);
     }
 
     /// The size of the files that exist now.
@@ -190,14 +215,7 @@ impl Appender {
         let start = self.unwritten.len();
         let schema = self.encode(page).map_err(io::Error::other)?;
         let bytes = self.unwritten.len() - start;
-        let Quota { limit_bytes, used_bytes, .. } = &*self.quota;
-        let within = |used: u64| used.checked_add(bytes as u64).filter(|sum| sum <= limit_bytes);
-        if used_bytes.fetch_update(Relaxed, Relaxed, within).is_err() {
-            self.unwritten.truncate(start);
-            let dir = self.quota.dir.display();
-            let message = format!("the spill limit of {limit_bytes} bytes is reached in {dir}");
-            return Err(io::Error::other(message));
-        }
+        self.quota.take(bytes as u64).inspect_err(|_| self.unwritten.truncate(start))?;
         let offset = segment.bytes.fetch_add(bytes as u64, Relaxed);
         if self.unwritten.len() >= WRITE_BYTES {
             self.flush()?;

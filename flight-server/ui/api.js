@@ -97,7 +97,7 @@
  * @typedef {object} Worker
  * @property {string} name
  * @property {string} url
- * @property {"active" | "draining"} state
+ * @property {"active" | "draining" | "unreachable"} state
  * @property {number} cores
  * @property {string} version
  * @property {number} tasks

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::compute::kernels::length::length;
-use arrow::datatypes::{DataType, FieldRef, Float64Type};
+use arrow::datatypes::{
+    DataType, FieldRef, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit,
+};
 use datafusion::common::{Result, human_readable_size, resources_err};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::{
@@ -18,8 +20,16 @@ use datafusion::logical_expr::{
 
 use crate::scope::Scope;
 
-const NAMES: [&str; 7] =
-    ["repeat", "lpad", "rpad", "array_repeat", "array_resize", "range", "generate_series"];
+const NAMES: [&str; 8] = [
+    "repeat",
+    "replace",
+    "lpad",
+    "rpad",
+    "array_repeat",
+    "array_resize",
+    "range",
+    "generate_series",
+];
 
 pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     for function in builder.scalar_functions().get_or_insert_default() {
@@ -48,7 +58,7 @@ fn bytes_of_each(column: &ArrayRef) -> Vec<f64> {
 }
 
 /// Roughly, over all rows.
-fn result_bytes(function: &str, args: &[ArrayRef]) -> f64 {
+fn result_bytes(function: &str, args: &[ArrayRef], limit: f64) -> f64 {
     let total = |bytes: Vec<f64>, counts: Vec<f64>| {
         bytes.iter().zip(counts).map(|(bytes, count)| bytes * count.max(0.0)).sum()
     };
@@ -56,6 +66,14 @@ fn result_bytes(function: &str, args: &[ArrayRef]) -> f64 {
     match (function, args) {
         ("repeat" | "array_repeat", [value, count]) => total(bytes_of_each(value), numbers(count)),
         ("lpad" | "rpad", [_, count, ..]) => total(vec![1.0; rows], numbers(count)),
+        ("replace", [text, from, to]) => {
+            let growth = bytes_of_each(to)
+                .into_iter()
+                .zip(bytes_of_each(from))
+                .map(|(to, from)| to / from.max(1.0));
+            let most = total(bytes_of_each(text), growth.collect());
+            if most > limit { replaced_bytes(text, from, to).unwrap_or(most) } else { most }
+        }
         ("array_resize", [_, count, ..]) => total(vec![8.0; rows], numbers(count)),
         (_, [stop]) if stop.data_type().is_integer() => total(vec![8.0; rows], numbers(stop)),
         (_, [start, stop, step @ ..]) if stop.data_type().is_integer() => {
@@ -66,8 +84,36 @@ fn result_bytes(function: &str, args: &[ArrayRef]) -> f64 {
                 spans.zip(steps).map(|(span, step)| if step == 0.0 { 0.0 } else { span / step });
             total(vec![8.0; rows], counts.collect())
         }
+        (_, [start, stop, step])
+            if let Some(steps) = step.as_primitive_opt::<IntervalMonthDayNanoType>() =>
+        {
+            let seconds = |times: &ArrayRef| {
+                cast(times, &DataType::Timestamp(TimeUnit::Second, None))
+                    .map_or_else(|_| vec![0.0; rows], |it| numbers(&it))
+            };
+            let spans =
+                seconds(start).into_iter().zip(seconds(stop)).map(|(start, stop)| stop - start);
+            let step_seconds = |step: IntervalMonthDayNano| {
+                (f64::from(step.months) * 30.0 + f64::from(step.days)) * 86_400.0
+                    + step.nanoseconds as f64 / 1e9
+            };
+            let counts = spans.zip(steps).map(|(span, step)| {
+                step.map(step_seconds).filter(|step| *step != 0.0).map_or(0.0, |step| span / step)
+            });
+            total(vec![8.0; rows], counts.collect())
+        }
         _ => 0.0,
     }
+}
+
+/// What `replace` puts in, by counting its matches.
+fn replaced_bytes(text: &ArrayRef, from: &ArrayRef, to: &ArrayRef) -> Option<f64> {
+    let [text, from] = [text, from].map(|column| cast(column, &DataType::Utf8View).ok());
+    let (text, from) = text.zip(from)?;
+    let pairs = text.as_string_view().iter().zip(from.as_string_view());
+    let matches = pairs
+        .map(|(text, from)| text.zip(from).map_or(0, |(text, from)| text.matches(from).count()));
+    Some(matches.zip(bytes_of_each(to)).map(|(matches, bytes)| matches as f64 * bytes).sum())
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -103,15 +149,18 @@ impl ScalarUDFImpl for Bounded {
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let bytes =
-            result_bytes(self.name(), &ColumnarValue::values_to_arrays(&args.args)?) as usize;
         let limit = Scope::largest_value_bytes();
+        let bytes =
+            result_bytes(self.name(), &ColumnarValue::values_to_arrays(&args.args)?, limit as f64)
+                as usize;
         if bytes > limit {
+            let advice =
+                if args.number_rows > 1 { "; lower datafusion.execution.batch_size" } else { "" };
             return resources_err!(
-                "{} would make {} at once, and a node's memory limit is {} (--memory-limit)",
+                "{} would make {} at once, and a node's memory limit is {} MiB (--memory-limit){advice}",
                 self.name(),
                 human_readable_size(bytes),
-                human_readable_size(limit)
+                limit >> 20
             );
         }
         self.0.invoke_with_args(args)

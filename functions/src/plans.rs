@@ -7,10 +7,13 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::LogicalPlan;
 
-/// Calls `rule` on every node of `plan` and of its subqueries, from the leaves up.
+use crate::scope::Scope;
+
+/// Calls `rule` on every node of `plan` and of its subqueries, from the leaves up, unless the
+/// statement is cancelled.
 pub fn rewrite_plan(
     plan: LogicalPlan,
     rule: &mut dyn FnMut(LogicalPlan) -> Result<Transformed<LogicalPlan>>,
 ) -> Result<Transformed<LogicalPlan>> {
-    plan.transform_up_with_subqueries(rule)
+    plan.transform_up_with_subqueries(|node| Scope::check().and_then(|()| rule(node)))
 }

@@ -170,10 +170,9 @@ impl Clock {
         async move {
             let mut future = pin!(future);
             let waker = Waker::from(Arc::clone(&driver.0));
-            let mut last_turn = Instant::now();
             poll_fn(|cx| {
                 driver.0.inner.register(cx.waker());
-                let turn = driver.0.clock.turns.take(&mut last_turn, || {
+                let turn = driver.0.clock.turns.take(|| {
                     driver.0.update(|state| (state.woken, state.polling) = (false, true));
                     let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
                     driver.0.update(|state| state.polling = false);

@@ -1,5 +1,5 @@
 //! All that the runtime takes from DataFusion's wording: a metric's name, a memory consumer's name,
-//! a window's debug text, and the texts of three errors.
+//! a window's debug text, and the texts of two errors.
 //!
 //! The compiler cannot tell when an upgrade changes one of these. `tests/compat.rs` can.
 
@@ -16,10 +16,6 @@ pub(crate) fn scan_nanos(metrics: &MetricsSet) -> Option<usize> {
 /// Whether the memory is for a sort's rows, or for its merge.
 pub(crate) fn is_sort(consumer: &MemoryConsumer) -> bool {
     consumer.name().starts_with("ExternalSorter")
-}
-
-pub(crate) fn is_spill_limit(error: &DataFusionError) -> bool {
-    error.to_string().contains("datafusion.runtime.max_temp_directory_size")
 }
 
 /// Whether a date or a timestamp is too far away to be counted in nanoseconds.

@@ -7,10 +7,43 @@ use std::panic::AssertUnwindSafe;
 
 use datafusion::common::{DataFusionError, Result};
 use flightx_exchange::internal::panic_text;
-use flightx_exchange::{Error, ErrorKind};
+use flightx_exchange::{Error, ErrorKind, SpillStore};
 use futures::FutureExt;
 
 use crate::compat;
+
+/// An operator cannot write what does not fit into memory.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct NoDisk(String);
+
+impl NoDisk {
+    pub fn new(operator: &str, store: &SpillStore, cause: &std::io::Error) -> Self {
+        let folder = store.dir().display().to_string();
+        match cause.to_string() {
+            cause if cause.contains(&folder) => Self(format!("{operator} cannot spill: {cause}")),
+            cause => Self(format!("{operator} cannot spill to {folder}: {cause}")),
+        }
+    }
+
+    /// It comes through writers that know only I/O errors.
+    fn behind(error: &DataFusionError) -> Option<&Self> {
+        let mut causes =
+            std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
+        causes.find_map(|cause| cause.downcast_ref::<std::io::Error>()?.get_ref()?.downcast_ref())
+    }
+}
+
+/// Says which node has no disk left, if that is the cause.
+pub(crate) fn on_node(node: &str, error: DataFusionError) -> DataFusionError {
+    match NoDisk::behind(error.find_root()) {
+        Some(cause) => DataFusionError::External(Box::new(Error::new(
+            ErrorKind::Exhausted,
+            format!("on {node}, {cause}"),
+        ))),
+        None => error,
+    }
+}
 
 /// An error as it travels through an exchange: its text, and whether memory ran out.
 pub fn to_exchange_error(error: &DataFusionError) -> Error {
@@ -20,10 +53,8 @@ pub fn to_exchange_error(error: &DataFusionError) -> Error {
     {
         return passed_on.clone();
     }
-    // DataFusion's own advice is to change a setting that a session cannot change.
-    if compat::is_spill_limit(root) {
-        let message = "a sort or an aggregation needs more disk than --spill-limit allows";
-        return Error::new(ErrorKind::Exhausted, message);
+    if let Some(cause) = NoDisk::behind(root) {
+        return Error::new(ErrorKind::Exhausted, cause.to_string());
     }
     if let Some(message) = explain_far_date(root) {
         return Error::new(ErrorKind::Failed, message);

@@ -18,7 +18,7 @@ use flightx_planner::plan::{Expr, Op, Routing, Step, page_schema, partitions};
 use futures::{FutureExt, TryStreamExt};
 
 use crate::clock::{Clock, Wait};
-use crate::errors::{caught, from_exchange_error};
+use crate::errors::{caught, from_exchange_error, on_node};
 use crate::resources::TaskResources;
 
 #[derive(Debug)]
@@ -26,17 +26,18 @@ pub(crate) struct Sink {
     pub buffer: OutputBuffer,
     /// The keys of a hash that are not columns already. They travel behind the others.
     computed_keys: Vec<Expr>,
+    node: String,
 }
 
 impl Sink {
-    pub fn for_buffer(buffer: OutputBuffer) -> Self {
-        Self { buffer, computed_keys: Vec::new() }
+    pub fn for_buffer(resources: &TaskResources, buffer: OutputBuffer) -> Self {
+        Self { buffer, computed_keys: Vec::new(), node: resources.setup.node.clone() }
     }
 
     /// A task's output buffer, with a lane for each consumer.
     pub fn remote(resources: &TaskResources, step: &Step, routing: Routing) -> Result<Self> {
         let builder = Self::builder(resources, step, routing, resources.setup.consumers.max(1))?;
-        Self::new(builder.limit_bytes(resources.setup.sizes.output_bytes), step)
+        Self::new(resources, builder.limit_bytes(resources.setup.sizes.output_bytes), step)
     }
 
     /// The output buffer of a task whose pages go to the spool.
@@ -49,13 +50,13 @@ impl Sink {
             return Self::remote(resources, &step, routing);
         }
         let builder = Self::builder(resources, &step, Routing::Single, 1)?;
-        Self::new(builder.limit_bytes(resources.setup.sizes.output_bytes), &step)
+        Self::new(resources, builder.limit_bytes(resources.setup.sizes.output_bytes), &step)
     }
 
     /// A local exchange's buffer, with a lane for each driver above it.
     pub fn local(resources: &TaskResources, step: &Step, routing: Routing) -> Result<Self> {
         let builder = Self::builder(resources, step, routing, step.partitions())?;
-        Self::new(builder.local().limit_bytes(resources.setup.sizes.input_bytes), step)
+        Self::new(resources, builder.local().limit_bytes(resources.setup.sizes.input_bytes), step)
     }
 
     fn builder(
@@ -76,9 +77,12 @@ impl Sink {
             .memory_pool(Arc::clone(&resources.memory) as _))
     }
 
-    fn new(builder: BufferBuilder, step: &Step) -> Result<Self> {
+    fn new(resources: &TaskResources, builder: BufferBuilder, step: &Step) -> Result<Self> {
         let computed_keys = step.exprs.iter().filter(|key| !key.is::<Column>()).cloned().collect();
-        Ok(Self { buffer: builder.build().map_err(from_exchange_error)?, computed_keys })
+        Ok(Self {
+            computed_keys,
+            ..Self::for_buffer(resources, builder.build().map_err(from_exchange_error)?)
+        })
     }
 
     /// Runs one driver. With `clock`, its waits for room count as blocked on output.
@@ -133,7 +137,7 @@ impl Sink {
         writer: &mut Writer,
         clock: Option<Arc<Clock>>,
     ) -> Result<()> {
-        while let Some(batch) = rows.try_next().await? {
+        while let Some(batch) = rows.try_next().await.map_err(|error| on_node(&self.node, error))? {
             let numbers = self.lane_numbers(&batch);
             let write = writer.write_numbered(self.page(batch)?, numbers);
             let flow = match &clock {

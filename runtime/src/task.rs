@@ -70,7 +70,7 @@ impl Task {
         let clock = Arc::new(Clock::new(Turns::new(setup.sizes.memory_bytes)));
         let resources = Arc::new(TaskResources { setup, batch_rows, clock, memory });
         let sink = match output {
-            Some(buffer) => Sink::for_buffer(buffer),
+            Some(buffer) => Sink::for_buffer(&resources, buffer),
             None if resources.setup.is_spooled() => Sink::spooled(&resources, plan, routing)?,
             None => Sink::remote(&resources, plan, routing)?,
         };

@@ -13,11 +13,11 @@ use std::time::{Duration, Instant};
 use flightx_functions::Scope;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-const SLICE: Duration = Duration::from_millis(20);
+const SLICE: Duration = Duration::from_millis(10);
 /// For this long, a task goes before older ones.
 const YOUTH: Duration = Duration::from_secs(1);
-/// After this long without a turn, an old driver gets one however many young ones wait.
-const PATIENCE: Duration = Duration::from_millis(200);
+/// A thread that has run no old driver for this long gives one a whole slice, however many young ones wait.
+const PATIENCE: Duration = Duration::from_millis(40);
 /// Long enough for another thread to pick up the runtime's queue.
 const HAND_OVER: Duration = Duration::from_millis(1);
 
@@ -27,13 +27,14 @@ static YOUNG_WAITING: AtomicUsize = AtomicUsize::new(0);
 #[derive(Clone, Copy)]
 struct Turn {
     began: Instant,
-    is_young: bool,
+    gives_way_to_young: bool,
     has_made_progress: bool,
     has_handed_over: bool,
 }
 
 thread_local! {
     static TURN: Cell<Option<Turn>> = const { Cell::new(None) };
+    static LAST_OLD_TURN_ENDED: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 /// What the drivers of one task share.
@@ -87,17 +88,26 @@ impl Turns {
         })
     }
 
-    /// Gives a driver its turn, unless it must let a young one pass. `last` is when it had the one before.
-    pub fn take<T>(&self, last: &mut Instant, poll: impl FnOnce() -> T) -> Option<T> {
+    /// Gives a driver its turn, unless it must let a young one pass.
+    pub fn take<T>(&self, poll: impl FnOnce() -> T) -> Option<T> {
         let began = Instant::now();
-        let is_young = began - self.born < YOUTH;
-        if !is_young && YOUNG_WAITING.load(Relaxed) > 0 && began - *last < PATIENCE {
+        let is_old = began - self.born >= YOUTH;
+        let gives_way_to_young =
+            is_old && LAST_OLD_TURN_ENDED.get().is_some_and(|ended| began - ended < PATIENCE);
+        if gives_way_to_young && YOUNG_WAITING.load(Relaxed) > 0 {
             return None;
         }
-        *last = began;
-        TURN.set(Some(Turn { began, is_young, has_made_progress: false, has_handed_over: false }));
+        TURN.set(Some(Turn {
+            began,
+            gives_way_to_young,
+            has_made_progress: false,
+            has_handed_over: false,
+        }));
         let outcome = self.scope.run(poll);
         TURN.set(None);
+        if is_old {
+            LAST_OLD_TURN_ENDED.set(Some(Instant::now()));
+        }
         Some(outcome)
     }
 }
@@ -110,7 +120,7 @@ pub(crate) fn made_progress() {
 /// Whether the running driver should give way. Never before it has made progress, however deep its plan.
 pub(crate) fn is_over() -> bool {
     let Some(turn) = TURN.get().filter(|turn| turn.has_made_progress) else { return false };
-    (!turn.is_young && YOUNG_WAITING.load(Relaxed) > 0) || turn.began.elapsed() > SLICE
+    (turn.gives_way_to_young && YOUNG_WAITING.load(Relaxed) > 0) || turn.began.elapsed() > SLICE
 }
 
 /// For a loop of flightx's own that works through batches.
@@ -122,7 +132,7 @@ pub(crate) async fn give_way() {
 }
 
 fn hand_over_if_late() {
-    let is_late = |turn: &Turn| !turn.has_handed_over && turn.began.elapsed() > 2 * SLICE;
+    let is_late = |turn: &Turn| !turn.has_handed_over && turn.began.elapsed() > 4 * SLICE;
     let Some(turn) = TURN.get().filter(is_late) else { return };
     TURN.set(Some(Turn { has_handed_over: true, ..turn }));
     if Handle::try_current().is_ok_and(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread) {

@@ -24,6 +24,7 @@ mod parameters;
 mod partitioning;
 mod plan;
 mod rewrite;
+mod size;
 mod statement;
 mod syntax;
 mod walk;

@@ -20,7 +20,7 @@ use crate::bind::{Binder, Catalog, Naming, Provider, at_name, is_clash, reword};
 use crate::options::{option, unquote};
 use crate::statement::Syntax;
 use crate::syntax::{is_safe_to_clone, select_all, table_factor};
-use crate::{clauses, external, literals, rewrite};
+use crate::{clauses, external, literals, rewrite, size};
 
 pub enum Planned {
     /// To be executed by the caller.
@@ -180,6 +180,7 @@ fn bind_and_plan(
             None => reword(error, &binder.doubts, catalog.state),
         },
     })?;
+    size::check(&plan)?;
     let plan = rewrite::correct(plan, &binder.repeated_ctes)?;
     Ok(if naming == Naming::Hidden { rewrite::reveal_names(plan)? } else { plan })
 }

@@ -11,6 +11,7 @@ use flightx_sql::INTERNAL_PREFIX;
 use futures::{StreamExt, stream};
 use tonic::{Request, Response, Status};
 
+use super::relay::RELAYED;
 use super::{Front, Replies, Reply, rights};
 use crate::coordinator::{Location, used_or_expired};
 use crate::node::Home;
@@ -52,6 +53,9 @@ impl Front {
         name: &str,
         partition: usize,
     ) -> Reply<Replies<FlightData>> {
+        if self.sql.is_none() && self.resumes_elsewhere(&request, name, partition)? {
+            return self.relay.resume_at_coordinator(request).await;
+        }
         let location = self.locate(&request, name, partition)?;
         let named = self.sql.as_ref().and_then(|sql| sql.coordinator.exchanges.get(name).ok());
         let spooled =
@@ -81,6 +85,25 @@ impl Front {
         }
         home.ready_for(partition).await?;
         home.service.do_get(request.map(|_| Ticket::new(format!("{}{rest}", home.spec.name)))).await
+    }
+
+    /// On a worker: whether the ticket resumes a partition that is not retained here, but may be in the spool.
+    fn resumes_elsewhere(
+        &self,
+        request: &Request<Ticket>,
+        name: &str,
+        partition: usize,
+    ) -> Result<bool, Status> {
+        let ticket = &request.get_ref().ticket;
+        let resumes = ticket[name.len()..].contains(&b'?') && ticket_row(ticket)?.is_some();
+        let own =
+            self.node.homes.named(name).filter(|home| home.check_partition(partition).is_ok());
+        let is_served_here = own.is_some_and(|home| home.spec.retain);
+        Ok(resumes
+            && !is_served_here
+            && rights(request).homes
+            && !name.starts_with(RESULT_PREFIX)
+            && !request.metadata().contains_key(RELAYED))
     }
 
     /// Carries the actions out in order, up to the first error.

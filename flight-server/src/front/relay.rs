@@ -13,8 +13,9 @@ use flightx_exchange::internal::{SILENCE, watched_channel};
 use flightx_exchange::{MAX_MESSAGE_BYTES, tuned_endpoint};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
-use tonic::transport::Channel;
-use tonic::{Response, Status, Streaming};
+use tonic::metadata::MetadataValue;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Request, Response, Status, Streaming};
 
 use super::{Replies, Reply};
 use crate::coordinator::Member;
@@ -24,6 +25,9 @@ use crate::security::{Trust, authorized};
 use crate::{Error, Result};
 
 const WINDOW_BYTES: u32 = 256 << 10;
+
+/// A header by which a worker knows not to pass the call back.
+pub(super) const RELAYED: &str = "x-flightx-relayed";
 
 type Service = FlightServiceClient<Channel>;
 
@@ -46,16 +50,15 @@ impl Relay {
         let trust = if worker.address.embedded { Trust::OwnCertificate } else { Trust::Authority };
         let endpoint =
             self.node.resources.tls.endpoint(&listener::from_here(worker.url()), trust)?;
-        let endpoint = tuned_endpoint(endpoint).initial_stream_window_size(WINDOW_BYTES);
-        let service = FlightServiceClient::new(watched_channel(endpoint, SILENCE))
-            .max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let service = service(endpoint);
         connections.retain(|_, (member, _)| member.strong_count() > 0);
         connections.insert(worker.id, (Arc::downgrade(worker), service.clone()));
         Ok(service)
     }
 
     pub async fn do_get(&self, worker: &Arc<Member>, ticket: Ticket) -> Reply<Replies<FlightData>> {
-        let request = authorized(ticket, self.node.gate.cluster.as_ref())?;
+        let mut request = authorized(ticket, self.node.gate.cluster.as_ref())?;
+        request.metadata_mut().insert(RELAYED, MetadataValue::from_static("1"));
         let answer = self.service(worker)?.do_get(request).await;
         let messages = answer.map_err(|status| passed_on(worker, status))?.into_inner();
         let messages =
@@ -63,6 +66,31 @@ impl Relay {
                 let message = next(&mut messages, &worker).await?;
                 Ok(message.map(|message| (message, (messages, worker))))
             });
+        Ok(Response::new(messages.boxed()))
+    }
+
+    /// On a worker: passes a reader that resumes on to the coordinator, with the reader's own token.
+    pub async fn resume_at_coordinator(
+        &self,
+        request: Request<Ticket>,
+    ) -> Reply<Replies<FlightData>> {
+        let endpoint = self.node.coordinator.get().ok_or_else(Error::stopping)?;
+        let token = request.metadata().get("authorization").cloned();
+        let mut request = Request::new(request.into_inner());
+        token
+            .into_iter()
+            .for_each(|token| _ = request.metadata_mut().insert("authorization", token));
+        let messages = service(endpoint.clone()).do_get(request).await?.into_inner();
+        let cut_short = || {
+            Status::unavailable(
+                "the connection to the coordinator ended in the middle of the partition",
+            )
+        };
+        let messages = stream::try_unfold(messages, move |mut messages| async move {
+            Ok(next_or(&mut messages, |status| status, cut_short)
+                .await?
+                .map(|message| (message, messages)))
+        });
         Ok(Response::new(messages.boxed()))
     }
 
@@ -74,15 +102,29 @@ impl Relay {
     }
 }
 
+fn service(endpoint: Endpoint) -> Service {
+    let endpoint = tuned_endpoint(endpoint).initial_stream_window_size(WINDOW_BYTES);
+    FlightServiceClient::new(watched_channel(endpoint, SILENCE))
+        .max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
 async fn next<T>(messages: &mut Streaming<T>, worker: &Member) -> Result<Option<T>, Status> {
-    let failed = |status| passed_on(worker, status);
+    let cut_short = || unreachable(worker, "its connection ended in the middle of the partition");
+    next_or(messages, |status| passed_on(worker, status), cut_short).await
+}
+
+async fn next_or<T>(
+    messages: &mut Streaming<T>,
+    failed: impl Fn(Status) -> Status + Copy,
+    cut_short: impl Fn() -> Status,
+) -> Result<Option<T>, Status> {
     if let Some(message) = messages.message().await.map_err(failed)? {
         return Ok(Some(message));
     }
     // tonic takes a stream that just stops for one that has ended well.
     match messages.trailers().await.map_err(failed)? {
         Some(trailers) if trailers.contains_key("grpc-status") => Ok(None),
-        _ => Err(unreachable(worker, "its connection ended in the middle of the partition")),
+        _ => Err(cut_short()),
     }
 }
 

@@ -15,11 +15,12 @@ mod process;
 mod task_host;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use flightx_exchange::{ExchangeService, OutputBuffer};
 use flightx_planner::compat;
 use parking_lot::Mutex;
+use tonic::transport::Endpoint;
 
 use self::context::SessionForTasks;
 pub(crate) use self::home::Home;
@@ -42,6 +43,8 @@ pub(crate) struct Node {
     /// Whether it is a worker in a process of its own.
     is_alone: bool,
     pub peers: Arc<Peers>,
+    /// On a worker.
+    pub coordinator: OnceLock<Endpoint>,
     /// From when each is published until its tasks have ended after its release.
     phases: Mutex<HashMap<PhaseId, Arc<PhaseTasks>>>,
     last_context: Mutex<Option<Arc<SessionForTasks>>>,
@@ -56,6 +59,7 @@ impl Node {
             homes: Arc::default(),
             is_alone: joined.is_some(),
             peers: Arc::new(Peers::new(resources, gate.cluster.clone(), joined)),
+            coordinator: OnceLock::new(),
             gate,
             buffers: ExchangeService::new(),
             phases: Mutex::default(),
@@ -81,7 +85,7 @@ impl Node {
         NodeStatus {
             tasks: phases.iter().map(|phase| phase.len()).sum(),
             buffered_bytes: in_tasks + self.homes.buffered_bytes(),
-            spilled_bytes: environment.disk_manager.used_disk_space() + homes_on_disk,
+            spilled_bytes: self.resources.operator_spill.used_bytes() + homes_on_disk,
             memory_bytes: environment.memory_pool.reserved(),
             memory_limit_bytes: self.resources.memory_limit,
             totals: *self.totals.lock(),

@@ -94,7 +94,7 @@ impl PhaseTasks {
                 query_began: query_began.unwrap_or(SystemTime::UNIX_EPOCH),
                 sizes: if is_toward_client { sizes.toward_client(consumers == 0) } else { sizes },
                 compression: context.settings.compression.0,
-                disk: resources.spill.clone(),
+                disk: resources.operator_spill.clone(),
                 filters: Arc::clone(&filters),
                 kept,
                 filter_wait: FILTER_WAIT,

@@ -20,7 +20,7 @@ use flightx_exchange::internal::panic_text;
 use flightx_functions::Scope;
 use flightx_planner::optimizer;
 use flightx_planner::plan::Settings;
-use flightx_runtime::{ExchangeMemory, Pool};
+use flightx_runtime::{ExchangeMemory, Pool, SpillFiles};
 use flightx_tables::FooterCache;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -62,7 +62,9 @@ pub(crate) struct Resources {
     pub cores: usize,
     pub memory_limit: usize,
     pub exchange_memory: Arc<ExchangeMemory>,
+    /// For exchanges. Operators have a quota of their own.
     pub spill: SpillStore,
+    pub operator_spill: SpillStore,
     pub tls: Tls,
     /// What every SQL session and every task starts from.
     pub state: SessionState,
@@ -82,10 +84,10 @@ impl Process {
         })?;
         let spill_path = spill_dir.0.path();
         let spill_limit = options.spill_limit as u64;
+        let operator_spill = SpillStore::new(spill_path, spill_limit);
         let disk = DiskManagerBuilder::default()
-            .with_mode(DiskManagerMode::Directories(vec![spill_path.to_owned()]))
-            .with_max_spill_merge_fan_in(MERGE_FAN_IN)
-            .with_max_temp_directory_size(spill_limit);
+            .with_mode(DiskManagerMode::Custom(Arc::new(SpillFiles(operator_spill.clone()))))
+            .with_max_spill_merge_fan_in(MERGE_FAN_IN);
         let pool: Arc<dyn MemoryPool> = Arc::new(Pool::new(memory_limit));
         let environment = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::clone(&pool))
@@ -104,6 +106,7 @@ impl Process {
             memory_limit,
             exchange_memory: ExchangeMemory::new(&pool),
             spill: SpillStore::new(spill_path, spill_limit),
+            operator_spill,
             tls,
             state: default_state(environment, memory_limit, cores),
         });

@@ -40,6 +40,7 @@ pub(crate) struct Membership {
 impl Membership {
     pub fn new(node: Arc<Node>, coordinator: String, url: String, trust: Trust) -> Result<Self> {
         let endpoint = tuned_endpoint(node.resources.tls.endpoint(&coordinator, trust)?);
+        node.coordinator.get_or_init(|| endpoint.clone());
         Ok(Self { node, coordinator, endpoint, advertised: url, client_url: None, trust })
     }
 

@@ -61,6 +61,7 @@ impl Macros {
 
     /// `None` leaves the call as it is.
     fn expand(&self, name: &str, args: &[Expr], schema: &DFSchema) -> Result<Option<Expr>> {
+        crate::Scope::check()?;
         if let Some((_, function)) = SYNONYMS.iter().find(|(synonym, _)| *synonym == name) {
             return self.call(function, args.to_vec()).map(Some);
         }

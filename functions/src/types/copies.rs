@@ -16,7 +16,9 @@ use crate::kernel::Kernel;
 
 /// An argument that DataFusion would make no larger than this is left to it.
 const HARMLESS_NODES: usize = 64;
-const MAX_COPIED_NODES: usize = 200_000;
+const MAX_COPIED_NODES: usize = 20_000;
+/// An IN list that DataFusion turns into comparisons.
+const SHORT_LIST: usize = 3;
 
 pub(super) static FIRST_PRESENT: Kernel = Kernel {
     name: "first_present",
@@ -44,6 +46,7 @@ fn copied(expr: &Expr) -> &[Expr] {
         Expr::ScalarFunction(call) if matches!(call.name(), "coalesce" | "nvl") => {
             call.args.split_last().map_or(&[], |(_, earlier)| earlier)
         }
+        Expr::InList(list) if list.list.len() <= SHORT_LIST => std::slice::from_ref(&list.expr),
         Expr::Between(between) => std::slice::from_ref(&between.expr),
         _ => &[],
     }
@@ -76,7 +79,13 @@ fn can_fail(expr: &Expr, schema: &DFSchema) -> bool {
         }
         Expr::ScalarFunction(call) => matches!(
             call.name(),
-            "nullif" | "float_nullif" | "float_one_nan" | "coalesce" | "nvl" | "first_present"
+            "nullif"
+                | "float_nullif"
+                | "float_one_nan"
+                | "coalesce"
+                | "nvl"
+                | "first_present"
+                | "checkpoint"
         ),
         _ => false,
     };
@@ -113,7 +122,7 @@ pub(super) fn bound(expr: &mut Expr, schema: &DFSchema) -> Result<bool> {
     }
     if later - now > MAX_COPIED_NODES {
         return plan_err!(
-            "coalesce or BETWEEN is nested too deeply in its own first argument; compute the inner \
+            "coalesce, BETWEEN or IN is nested too deeply in its own first argument; compute the inner \
              part in a subquery"
         );
     }

@@ -6,7 +6,7 @@
 //! |---|---|---|
 //! | before planning | `literals`, in `flightx-sql` | numbers too long for a double, and timestamps too far for nanoseconds |
 //! | while planning | `operators`, `zones` | whatever decides the type of a result |
-//! | before DataFusion coerces types | `rules`, `comparisons`, `mixed` | the type in which values are compared or chosen |
+//! | before DataFusion coerces types | `rules`, `comparisons`, `mixed`, `checkpoints` | the type in which values are compared or chosen, and cuts in deep calls |
 //! | after it | `rules`, `groups`, `copies` | checks for overflow, exact casts of literals, keys of groups, and a bound on nesting |
 //!
 //! `integers`, `decimals`, `floats`, `timestamps` and `intervals` each know one kind of value. What they
@@ -14,6 +14,7 @@
 //! expression. A cast does not show in a column's name, and `rules` keeps the names of all that it rewrites.
 
 mod checked_total;
+mod checkpoints;
 mod comparisons;
 mod copies;
 mod decimals;
@@ -54,7 +55,11 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     scalars.extend(integers::KERNELS.iter().map(|kernel| kernel.function()));
     scalars.extend(intervals::KERNELS.iter().map(|kernel| kernel.function()));
     scalars.extend(floats::KERNELS.iter().map(|kernel| kernel.function()));
-    scalars.extend([timestamps::CLAMP.function(), copies::FIRST_PRESENT.function()]);
+    scalars.extend([
+        timestamps::CLAMP.function(),
+        copies::FIRST_PRESENT.function(),
+        checkpoints::function(),
+    ]);
     scalars.extend([zones::now(), mended(datetime::date_trunc(), truncation::truncate)]);
     scalars.extend([math::floor(), math::ceil()].map(|it| mended(it, unless_empty)));
 

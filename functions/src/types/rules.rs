@@ -15,7 +15,9 @@ use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, Union};
 use datafusion::optimizer::AnalyzerRule;
 
 use super::comparisons::Comparisons;
-use super::{copies, decimals, floats, groups, integers, mixed, sum, timestamps, zones};
+use super::{
+    checkpoints, copies, decimals, floats, groups, integers, mixed, sum, timestamps, zones,
+};
 use crate::plans::rewrite_plan;
 use crate::{Scope, sliding};
 
@@ -106,7 +108,8 @@ fn rewrite_exprs(
             return Ok(Transformed::no(expr));
         }
         let name = names.save(&expr);
-        let rewritten = expr.transform_up(rewrite_part)?;
+        let rewritten =
+            checkpoints::insert(expr)?.0.transform_data(|expr| expr.transform_up(rewrite_part))?;
         match rewritten.transformed {
             true => Ok(rewritten.update_data(|expr| name.restore(expr))),
             false => Ok(rewritten),

@@ -35,7 +35,8 @@ pub fn rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
         _ => rule,
     };
     let spread: Arc<dyn PhysicalOptimizerRule + Send + Sync> = Arc::new(SpreadScans);
-    [spread].into_iter().chain(PhysicalOptimizer::new().rules.into_iter().map(replace)).collect()
+    let rules = [spread].into_iter().chain(PhysicalOptimizer::new().rules.into_iter().map(replace));
+    rules.flat_map(|rule| [Arc::new(StopIfUnwanted) as _, rule]).collect()
 }
 
 /// Plans `query`, which `state` must have optimised.
@@ -57,6 +58,7 @@ async fn plan_with_datafusion(state: &SessionState, query: &LogicalPlan) -> Resu
     if !matches!(planned, Err(DataFusionError::Context(..))) {
         return planned;
     }
+    flightx_functions::Scope::check()?;
     // An optimizer rule failed. With several partitions, DataFusion can drop the sorts below a merge
     // and then reject its own plan. One sort of all rows is slower, but needs no merge.
     let mut state = state.clone();
@@ -81,6 +83,24 @@ pub fn configure(options: &mut ConfigOptions, drivers: usize) {
     // other. Runtime filters do their work instead.
     options.optimizer.enable_join_dynamic_filter_pushdown = false;
     options.execution.enable_nlj_coordinated_fallback = false;
+}
+
+/// Lets a cancellation in between DataFusion's rules.
+#[derive(Debug)]
+struct StopIfUnwanted;
+
+impl PhysicalOptimizerRule for StopIfUnwanted {
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        flightx_functions::Scope::check().map(|()| plan)
+    }
+
+    fn name(&self) -> &str {
+        "stop_if_unwanted"
+    }
+
+    fn schema_check(&self) -> bool {
+        false
+    }
 }
 
 /// Gives every scan the full number of partitions, however few files it has. A subtree with one

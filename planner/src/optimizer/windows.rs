@@ -64,7 +64,7 @@ fn rewrite_windows(
             false => Ok(rewritten),
         }
     };
-    let rewritten = query.transform_up_with_subqueries(|node| {
+    let rewritten = flightx_functions::rewrite_plan(query, &mut |node| {
         let LogicalPlan::Window(window) = &node else { return Ok(Transformed::no(node)) };
         let input = window.input.schema().clone();
         node.map_expressions(|expr| keeping_name(expr, &input))

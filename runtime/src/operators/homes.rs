@@ -10,7 +10,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use flightx_exchange::internal::conform;
-use flightx_exchange::{Error, Reader};
+use flightx_exchange::{Error, ErrorKind, Reader};
 use flightx_planner::plan::{Homes, OperatorStats, Plan, Runner, Step};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
@@ -36,7 +36,7 @@ impl Serve {
             resources: Arc::clone(resources),
             input: Arc::clone(step.input()?),
             schema: step.schema(),
-            sink: buffer.map(Sink::for_buffer),
+            sink: buffer.map(|buffer| Sink::for_buffer(resources, buffer)),
             rows: AtomicU64::new(0),
         })
     }
@@ -51,7 +51,15 @@ impl Serve {
         let Some(sink) = &self.sink else { return rows.try_for_each(async |_| Ok(())).await };
         let rows = Box::pin(RecordBatchStreamAdapter::new(schema, rows));
         let clock = Arc::clone(&self.resources.clock);
-        sink.drain_for_owner(rows, clock).await.map_err(from_exchange_error)
+        let with_node = |error: Error| match sink.buffer.stats().error {
+            Some(own) if own.kind() == ErrorKind::Exhausted => {
+                Error::new(own.kind(), format!("on {}, {own}", self.resources.setup.node))
+            }
+            _ => error,
+        };
+        sink.drain_for_owner(rows, clock)
+            .await
+            .map_err(|error| from_exchange_error(with_node(error)))
     }
 }
 

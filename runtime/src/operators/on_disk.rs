@@ -1,14 +1,14 @@
 //! Rows that a join or a window has put on disk, and can read any number of times.
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{DataFusionError, Result, resources_datafusion_err};
+use datafusion::common::{DataFusionError, Result};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
 use flightx_exchange::SpillStore;
 use flightx_exchange::internal::{Appender, Extent, read_pages};
 use futures::{StreamExt, stream};
 
 use super::feed::Rows;
-use crate::errors::from_exchange_error;
+use crate::errors::{NoDisk, from_exchange_error};
 use crate::turns;
 
 /// Where one operator spills, and its count of that.
@@ -66,7 +66,7 @@ impl DiskWriter {
     }
 
     fn refused(&self, cause: &std::io::Error) -> DataFusionError {
-        resources_datafusion_err!("{} cannot spill: {cause}", self.disk.operator)
+        std::io::Error::other(NoDisk::new(self.disk.operator, &self.disk.store, cause)).into()
     }
 }
 

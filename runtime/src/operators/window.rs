@@ -32,6 +32,9 @@ use super::stand_in::{OwnWay, stand_in};
 use crate::compat::has_filter;
 use crate::resources::TaskResources;
 
+/// The most that the copies of whole partitions' values take in one batch.
+const REPEATED_BYTES: usize = 4 << 20;
+
 /// `operator` itself, unless it is such a window.
 pub(crate) fn spilling(resources: &TaskResources, operator: Plan) -> Result<Plan> {
     let Some(planned) = operator.downcast_ref::<WindowAggExec>() else { return Ok(operator) };
@@ -156,7 +159,19 @@ impl Evaluation {
         let schema = Arc::clone(&self.window.schema);
         let metrics = self.metrics.clone();
         let mut first_row = 0;
-        let rows = partition.read().map(move |batch| {
+        // A list for the whole partition is copied for each row.
+        let bytes_per_row: usize = values
+            .iter()
+            .map(|it| if let Values::Same(value) = it { value.size() } else { 0 })
+            .sum();
+        let most_rows = (REPEATED_BYTES / bytes_per_row.max(1)).max(1);
+        let pieces = move |batch: RecordBatch| {
+            let starts = (0..batch.num_rows()).step_by(most_rows);
+            stream::iter(starts.map(move |start| {
+                Result::<_>::Ok(batch.slice(start, most_rows.min(batch.num_rows() - start)))
+            }))
+        };
+        let rows = partition.read().map_ok(pieces).try_flatten().map(move |batch| {
             let _keeps_its_memory = &partition.memory;
             let batch = batch?;
             let mut columns = batch.columns().to_vec();

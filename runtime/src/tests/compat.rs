@@ -7,6 +7,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReser
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::parquet::errors::ParquetError;
 use datafusion::physical_plan::collect;
+use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use parking_lot::Mutex;
 
@@ -70,17 +71,28 @@ impl MemoryPool for Noting {
 }
 
 #[tokio::test]
-async fn a_sort_and_the_limit_on_its_spill_are_recognised() {
+async fn a_sort_is_recognised() {
     let pool = Arc::new(Noting(Pool::new(2 << 20), Mutex::default()));
-    let runtime =
-        RuntimeEnvBuilder::new().with_memory_pool(pool.clone()).with_max_temp_directory_size(1);
+    let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool.clone());
     let config =
         SessionConfig::new().with_target_partitions(1).with_sort_spill_reservation_bytes(0);
     let context = SessionContext::new_with_config_rt(config, runtime.build_arc().unwrap());
-    let sort = context.sql("SELECT value FROM range(1000000) ORDER BY value % 1000").await.unwrap();
-    let error = sort.collect().await.unwrap_err();
-    assert!(compat::is_spill_limit(&error), "{error}");
+    let sort = context.sql("SELECT value FROM range(1000) ORDER BY value % 1000").await.unwrap();
+    sort.collect().await.unwrap();
     assert_eq!(pool.1.lock()[..2], [true, true], "one for the rows, and one for the merge");
+}
+
+#[tokio::test]
+async fn a_windows_filter_is_recognised() {
+    let sql =
+        "SELECT sum(value) OVER (), sum(value) FILTER (WHERE value > 1) OVER () FROM range(3)";
+    let mut plan =
+        SessionContext::new().sql(sql).await.unwrap().create_physical_plan().await.unwrap();
+    while !plan.is::<WindowAggExec>() {
+        plan = Arc::clone(plan.children()[0]);
+    }
+    let functions = plan.downcast_ref::<WindowAggExec>().unwrap().window_expr();
+    assert_eq!(Vec::from_iter(functions.iter().map(|it| compat::has_filter(&**it))), [false, true]);
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! Runs DataFusion's logical optimizer, with guards where its rules would change a result.
 //!
 //! `null_safe` guards the keys of joins, `filters` the conditions that must stay above an aggregate, and
-//! `crate::dependencies` what the rules believe about keys.
+//! `crate::dependencies` what the rules believe about keys. `lists` spares the physical planner a slow step.
 
 mod filters;
+mod lists;
 mod null_safe;
 
 use std::sync::Arc;
@@ -57,6 +58,7 @@ pub fn optimize(state: &SessionState, plan: &LogicalPlan) -> Result<LogicalPlan>
     let optimized = optimized.map_err(for_user)?;
     let mut finish = |node| match node {
         LogicalPlan::Join(join) => add_null_safe_keys(join),
+        filter @ LogicalPlan::Filter(_) => lists::hide_long_lists(filter),
         other => Ok(Transformed::no(other)),
     };
     rewrite_plan(optimized, &mut finish).data()

@@ -15,6 +15,11 @@ use datafusion::logical_expr::{
 };
 use flightx_functions::rewrite_plan;
 
+use crate::size::has_more_operators;
+
+/// A chain of CTEs that each read the one before twice would double the plan with every link.
+const MAX_INLINED_OPERATORS: usize = 500;
+
 /// Whatever the order of their rows, these give one value.
 const STEADY_FUNCTIONS: [&str; 14] = [
     "count",
@@ -33,7 +38,7 @@ const STEADY_FUNCTIONS: [&str; 14] = [
     "cume_dist",
 ];
 
-/// Puts the body of each of these CTEs in the place of its uses, unless it may vary.
+/// Puts the body of each of these CTEs in the place of its uses, unless it may vary or the plan would grow large.
 pub(super) fn inline_steady_ctes(plan: LogicalPlan, names: &[String]) -> Result<LogicalPlan> {
     if names.is_empty() {
         return Ok(plan);
@@ -50,8 +55,13 @@ pub(super) fn inline_steady_ctes(plan: LogicalPlan, names: &[String]) -> Result<
                 }
                 other => Ok(Transformed::no(other)),
             };
-            let inlined = rewrite_plan(LogicalPlan::clone(&cte.continuation), &mut put_in)?;
-            Ok(Transformed::yes(inlined.data))
+            let inlined = rewrite_plan(LogicalPlan::clone(&cte.continuation), &mut put_in)?.data;
+            Ok(match has_more_operators(&inlined, MAX_INLINED_OPERATORS)? {
+                true => {
+                    Transformed::no(LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(cte)))
+                }
+                false => Transformed::yes(inlined),
+            })
         }
         other => Ok(Transformed::no(other)),
     };

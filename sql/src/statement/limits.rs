@@ -10,12 +10,18 @@ use datafusion::sql::sqlparser::dialect::Dialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use flightx_functions::Scope;
+use flightx_tables::units::format_size;
 
 use super::tokens::invalid;
 use crate::walk::{Pass, walk};
 
 pub const MAX_SQL_BYTES: usize = 16 << 20;
 const FIRST_CHECKED_BYTES: usize = 640 << 10;
+/// What a long list of values takes as syntax, and in the copies of its plan.
+const PLANNING_BYTES_PER_TOKEN: usize = 400;
+const LEAST_PLANNING_BYTES: usize = 64 << 20;
+/// Each doubles the grouping sets.
+const MAX_CUBE_COLUMNS: usize = 16;
 const MAX_NESTING: usize = 1000;
 /// The parser takes several of its own levels for one of a subquery.
 pub(super) const PARSER_DEPTH: usize = 4 * MAX_NESTING + 100;
@@ -51,11 +57,6 @@ pub(super) fn check_beginnings(dialect: &dyn Dialect, sql: &str) -> Result<()> {
         // The cut may be inside a token. An error that is real comes again with the whole text.
         let _ = Tokenizer::new(dialect, beginning).tokenize_with_location_into_buf(&mut tokens);
         check_tokens(&tokens)?;
-        if size_of_val(&tokens[..]) > Scope::largest_value_bytes() / 2 {
-            return resources_err!(
-                "the statement is too long to plan within the memory limit (--memory-limit)"
-            );
-        }
     }
     Ok(())
 }
@@ -76,6 +77,8 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
     let mut prefixes = 0;
     let mut dimensions = 0;
     let mut previous = &Token::EOF;
+    let memory_bytes = Scope::largest_value_bytes();
+    let mut affordable = memory_bytes.max(LEAST_PLANNING_BYTES) / PLANNING_BYTES_PER_TOKEN;
     for token in tokens.iter().map(|token| &token.token) {
         let keyword = match token {
             Token::Whitespace(_) => continue,
@@ -106,6 +109,7 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
             _ => 0,
         };
         run += 1;
+        affordable -= 1;
         previous = token;
         if opened.len() + prefixes + dimensions > MAX_NESTING {
             return Err(invalid(too_deep()));
@@ -113,6 +117,11 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
             let message =
                 format!("an expression is too long: the limit is {MAX_RUN_TOKENS} tokens");
             return Err(invalid(message));
+        } else if affordable == 0 {
+            let limit = format_size(memory_bytes as u64);
+            return resources_err!(
+                "the statement is too long to plan within the memory limit of {limit} (--memory-limit)"
+            );
         } else if set_operations > MAX_SET_OPERATIONS {
             let message = format!("too many set operations: the limit is {MAX_SET_OPERATIONS}");
             return Err(invalid(message));
@@ -150,6 +159,11 @@ impl Pass for Balancer {
                 "{}, or {} operators in a row",
                 too_deep(),
                 4 * MAX_NESTING
+            )));
+        }
+        if matches!(expr, Expr::Cube(columns) if columns.len() > MAX_CUBE_COLUMNS) {
+            return Err(invalid(format!(
+                "CUBE has too many columns: the limit is {MAX_CUBE_COLUMNS}"
             )));
         }
         balance(expr);

@@ -10,6 +10,7 @@ use std::sync::{Arc, Weak};
 
 use datafusion::catalog::{TableFunctionImpl, TableProvider};
 use datafusion::execution::SessionState;
+use datafusion::execution::memory_pool::MemoryReservation;
 use flightx_tables::Access;
 use parking_lot::Mutex;
 
@@ -28,7 +29,7 @@ pub(crate) struct Catalog {
 /// A table in the coordinator's memory, and what counts it against the limit until it is gone.
 struct MemoryTable {
     table: Weak<dyn TableProvider>,
-    _reservation: Arc<dyn Send + Sync>,
+    reservation: Arc<MemoryReservation>,
 }
 
 impl Catalog {
@@ -59,13 +60,15 @@ impl Catalog {
     }
 
     /// Keeps `reservation` for as long as the catalog, a view or a query holds `table`.
-    pub fn keep_while_used(
-        &self,
-        table: &Arc<dyn TableProvider>,
-        reservation: Arc<dyn Send + Sync>,
-    ) {
+    pub fn keep_while_used(&self, table: &Arc<dyn TableProvider>, reservation: MemoryReservation) {
         let table = Arc::downgrade(table);
-        self.memory_tables.lock().push(MemoryTable { table, _reservation: reservation });
+        self.memory_tables.lock().push(MemoryTable { table, reservation: Arc::new(reservation) });
+    }
+
+    pub fn memory_of(&self, table: &Arc<dyn TableProvider>) -> Option<Arc<MemoryReservation>> {
+        let tables = self.memory_tables.lock();
+        let kept = tables.iter().find(|kept| kept.table.ptr_eq(&Arc::downgrade(table)))?;
+        Some(Arc::clone(&kept.reservation))
     }
 
     pub fn forget_dropped_tables(&self) {

@@ -123,10 +123,10 @@ impl Session {
         };
         if let Statement::SetVariable(set) = &statement
             && set.variable.starts_with("flightx.")
+            && Settings::check(&set.variable, &set.value)?.retry.0 == Retry::Task
+            && !has_spool
         {
-            if Settings::check(&set.variable, &set.value)?.retry.0 == Retry::Task && !has_spool {
-                return Err(Error::no_spool());
-            }
+            return Err(Error::no_spool());
         }
         let done = flightx_sql::apply(&self.context, LogicalPlan::Statement(statement)).await;
         // Some of DataFusion's refusals do not say which setting they are about.

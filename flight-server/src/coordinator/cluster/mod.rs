@@ -90,6 +90,11 @@ impl Cluster {
                 }));
             }
         }
+        // The nodes of one process can only be slow.
+        let is_here = |node: NodeId| {
+            members.iter().find(|it| it.id == node).is_none_or(|it| it.address.embedded)
+        };
+        pairs.retain(|pair| !is_here(pair.from) || !is_here(pair.to));
         let chosen = reach::to_set_aside(pairs);
         for member in &members {
             let pairs = chosen.get(&member.id);

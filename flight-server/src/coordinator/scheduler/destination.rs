@@ -13,7 +13,6 @@ use flightx_exchange::internal::plain_schema;
 use flightx_exchange::kernel::retained_bytes;
 use flightx_exchange::{Distribution, OutputBuffer};
 use flightx_planner::plan::{DistributedPlan, Phase};
-use flightx_tables::units::format_size;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -59,19 +58,17 @@ impl Collected {
         std::mem::take(&mut self.pages.lock())
     }
 
+    pub fn take_memory(&self) -> MemoryReservation {
+        self.reservation.split(self.reservation.size())
+    }
+
     /// Replaces whatever an earlier attempt left.
     async fn fill_from(&self, buffer: &OutputBuffer) -> Result<()> {
         self.pages.lock().clear();
         self.reservation.free();
         let mut pages = buffer.reader(0)?;
         while let Some(page) = pages.try_next().await? {
-            if self.reservation.try_grow(retained_bytes(&page)).is_err() {
-                let name = self.reservation.consumer().name();
-                let held = format_size(self.reservation.size() as u64);
-                let message =
-                    format!("{name} holds {held}, and the memory limit leaves it no more");
-                return Err(Error::exhausted(message));
-            }
+            self.reservation.try_grow(retained_bytes(&page))?;
             self.pages.lock().push(page);
         }
         Ok(())

@@ -4,8 +4,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::{SchemaRef, UInt64Type};
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::logical_expr::{
     CreateMemoryTable, DdlStatement, LogicalPlan, LogicalPlanBuilder, WriteOp,
@@ -16,9 +16,9 @@ use flightx_planner::plan::nullable;
 use flightx_tables::copy::{CopyTarget, WrittenFile};
 
 use super::answer::{AbortOnDrop, Answer};
-use super::keys;
 use super::planning::Change;
 use super::request::Request;
+use super::{keys, rows};
 use crate::coordinator::history::Query;
 use crate::coordinator::scheduler::{Collected, Destination, Execution, Job, Policy};
 use crate::{Error, Result};
@@ -70,34 +70,27 @@ impl Running<'_> {
     /// Runs `job` into the coordinator's memory. `name` says in an error what has grown too large.
     async fn collect(&self, job: Job, name: &str) -> Result<Arc<Collected>> {
         let collected = Collected::new(&job.state, name);
-        let policy =
-            Policy { queues: true, may_retry: !matches!(job.logical, LogicalPlan::Dml(_)) };
+        let policy = Policy { queues: true, may_retry: true };
         self.submit(job, policy).await?.run(Destination::Memory(Arc::clone(&collected))).await?;
         Ok(collected)
     }
 
     /// The rows of an INSERT come from the cluster like any query's, and go in only once all are there.
     async fn change_rows(&self, mut job: Job) -> Result<Answer> {
+        let LogicalPlan::Dml(mut change) = job.logical.clone() else {
+            return Err(Error::failed("it is no change"));
+        };
         let state = job.state.clone();
-        let resources = &self.request.statements.resources;
-        let make = |change| {
-            resources.on_own_thread(async move { keys::change_checked(&state, change).await })
-        };
-        let pages = match job.logical.clone() {
-            LogicalPlan::Dml(mut insert) if matches!(insert.op, WriteOp::Insert(_)) => {
-                let schema = nullable(insert.input.schema().inner());
-                job.logical = LogicalPlan::clone(&insert.input);
-                let collected = self.collect(job, "the INSERT").await?;
-                insert.input = scan_of(typed_pages(&collected, &schema)?, schema)?;
-                make(insert).await?
-            }
-            LogicalPlan::Dml(change) if keys::could_break_one(&change) => make(change).await?,
-            _ => self.collect(job, "the count of rows").await?.take_pages(),
-        };
-        let counts = pages
-            .iter()
-            .filter_map(|page| page.columns().first()?.as_primitive_opt::<UInt64Type>());
-        Ok(Answer::Count(counts.flatten().flatten().sum()))
+        if let WriteOp::Insert(_) = change.op {
+            let schema = nullable(change.input.schema().inner());
+            job.logical = LogicalPlan::clone(&change.input);
+            let collected = self.collect(job, "the INSERT").await?;
+            change.input = scan_of(typed_pages(&collected, &schema)?, schema)?;
+        }
+        let catalog = Arc::clone(&self.request.statements.catalog);
+        let changing = async move { rows::change(&state, &catalog, change).await };
+        let changing = self.request.statements.resources.on_own_thread(changing);
+        Ok(Answer::Count(self.query.unless_aborted(changing).await?))
     }
 
     async fn copy(&self, target: &CopyTarget, mut job: Job) -> Result<Answer> {
@@ -130,7 +123,7 @@ impl Running<'_> {
         flightx_sql::apply(context, LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(create)))
             .await?;
         let table = context.table_provider(name).await?;
-        self.request.statements.catalog.keep_while_used(&table, collected);
+        self.request.statements.catalog.keep_while_used(&table, collected.take_memory());
         Ok(Answer::Nothing)
     }
 }

@@ -12,6 +12,7 @@ mod exchanges;
 mod keys;
 mod planning;
 mod request;
+mod rows;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;

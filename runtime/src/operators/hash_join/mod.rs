@@ -9,7 +9,7 @@ mod order;
 mod parts;
 mod split;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result};
@@ -46,7 +46,7 @@ pub(crate) fn spilling(resources: &TaskResources, operator: Plan) -> Result<Plan
         probe: Arc::clone(planned.right()),
         join: Arc::new(join.build()?),
         feeds,
-        shared_build: OnceLock::new(),
+        shared_build: Mutex::default(),
         probes: Mutex::default(),
         disk: Disk::new(&resources.setup.disk, "a join", &metrics),
         memory_bytes: resources.setup.sizes.memory_bytes,
@@ -65,7 +65,7 @@ struct SpillingJoin {
     join: Arc<HashJoinExec>,
     feeds: [Arc<Feed>; 2],
     /// Where all drivers have one build side.
-    shared_build: OnceLock<SharedBuild>,
+    shared_build: Mutex<Option<SharedBuild>>,
     /// The parts of each driver's probe side, where only the last driver can join them.
     probes: Mutex<Vec<Vec<OnDisk>>>,
     disk: Disk,
@@ -83,12 +83,9 @@ enum Build {
 
 impl OwnWay for SpillingJoin {
     fn open(self: Arc<Self>, driver: usize, context: Arc<TaskContext>) -> Result<Rows> {
-        let build = match self.shared_build.get() {
+        let build = match &mut *self.shared_build.lock() {
             Some(shared) => shared.clone(),
-            None if self.is_shared() => {
-                let build = self.gathering(0, &context)?;
-                self.shared_build.get_or_init(|| build).clone()
-            }
+            none if self.is_shared() => none.insert(self.gathering(0, &context)?).clone(),
             None => self.gathering(driver, &context)?,
         };
         let probe = self.probe.execute(driver, Arc::clone(&context))?;
