@@ -206,6 +206,17 @@ def test_the_order_of_a_sorted_probe_side_survives(agrees, kind):
     agrees(sql, SIDES_AS_WRITTEN, distributed("broadcast"), ordered=True)
 
 
+def test_the_matches_of_a_probe_row_keep_the_order_of_a_sorted_build_side(agrees):
+    def numbered(table):
+        return f"SELECT row_number() OVER (ORDER BY id) AS n, k % 9000 AS k, digits FROM {table}"
+
+    build = f"SELECT n, k, repeat(digits, 250) AS s FROM ({numbered('narrow_l')})"
+    sql = f"""SELECT p.n AS a, b.n AS b, length(b.s || p.digits) AS size
+              FROM ({build}) b JOIN ({numbered("narrow_r")}) p ON b.k = p.k ORDER BY p.n, b.n"""
+    one_driver = "SET flightx.drivers = 1"
+    agrees(sql, one_driver, SIDES_AS_WRITTEN, distributed("broadcast"), ordered=True)
+
+
 def test_explain_analyze_shows_that_only_a_large_join_spills(nodes):
     def spilled_by(sql):
         [row] = nodes[0].sql(SPREAD, *SETTINGS, f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}")

@@ -154,6 +154,18 @@ def test_keys_are_enforced_and_a_refused_change_leaves_the_table_as_it_was(lake)
     lake.expect("SELECT * FROM keyed", (2, None), (3, None))
 
 
+def test_inserted_rows_can_be_changed_and_overwritten(lake):
+    lake.run("CREATE TABLE changed (a INT DEFAULT 4, b INT NOT NULL)")
+    lake.names.append("changed")
+    lake.run("INSERT INTO changed (b) VALUES (1), (2)")
+    lake.run("UPDATE changed SET b = b + 1")
+    lake.run("DELETE FROM changed WHERE b = 2")
+    assert "'b' is declared as non-nullable" in lake.error("UPDATE changed SET b = NULL")
+    lake.expect("SELECT * FROM changed", (4, 3))
+    lake.run("INSERT OVERWRITE changed VALUES (1, 2)")
+    lake.expect("SELECT * FROM changed", (1, 2))
+
+
 @pytest.mark.parametrize(
     "sql",
     [

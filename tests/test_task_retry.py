@@ -291,6 +291,15 @@ def test_a_partition_is_read_again_from_any_row_in_the_same_order(shared, serve_
     shared.wait_until_clean()
 
 
+def test_a_read_of_the_spool_that_begins_during_a_subquery_gets_every_row(shared):
+    slow = "SELECT max(id) + 0 * count(DISTINCT md5(repeat(s, 100))) FROM t"
+    sql = f"{SCAN} WHERE id <= ({slow})"
+    create(shared.coordinator, "x", "", sql, serve_from="workers", buffer_size="256KiB")
+    assert_every_row_once([read(shared.coordinator.url, "x/0?from=0")], ROWS)
+    shared.coordinator.sql("DROP EXCHANGE x")
+    shared.wait_until_clean()
+
+
 def test_dropping_a_half_read_exchange_empties_the_spool(shared):
     create(shared.coordinator, "x", f"{BY_KEY} 2", SCAN)
     with pytest.raises(FLIGHT_ERRORS, match="was dropped"):

@@ -11,6 +11,7 @@ use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{DmlStatement, LogicalPlan, WriteOp};
 use datafusion::physical_plan::collect;
 use flightx_exchange::kernel::retained_bytes;
@@ -46,6 +47,9 @@ pub(super) async fn change(
     }
     let mut copy = Copy { state, change: &change, table, growth: memory.new_empty(), rows: 0 };
     let is_insert = matches!(change.op, WriteOp::Insert(_));
+    if is_insert && change.op != WriteOp::Insert(InsertOp::Append) {
+        partitions.iter_mut().for_each(Vec::clear);
+    }
     if let Some(last) = partitions.last_mut().filter(|_| is_insert) {
         last.extend(copy.changed(Vec::new()).await?);
     } else {
@@ -61,7 +65,7 @@ pub(super) async fn change(
     // Nothing waits after this, so a cancellation finds the table whole.
     let locked = join_all(table.batches.iter().map(|partition| partition.write())).await;
     let grown_bytes = copy.growth.free();
-    memory.resize(if is_insert {
+    memory.resize(if change.op == WriteOp::Insert(InsertOp::Append) {
         memory.size() + grown_bytes
     } else {
         bytes_of(partitions.iter().flatten())
@@ -85,7 +89,9 @@ impl Copy<'_> {
     async fn changed(&mut self, batches: Vec<RecordBatch>) -> Result<Vec<RecordBatch>> {
         Scope::check()?;
         let before = bytes_of(&batches);
-        let part = Arc::new(MemTable::try_new(self.table.schema(), vec![batches])?);
+        // `try_new` would refuse the batches that an INSERT has left, which may call any column nullable.
+        let part = Arc::new(MemTable::try_new(self.table.schema(), vec![Vec::new()])?);
+        *part.batches[0].write().await = batches;
         let change =
             DmlStatement { target: provider_as_source(part.clone()), ..self.change.clone() };
         self.rows += run(self.state, change).await?;

@@ -179,7 +179,8 @@ impl SpillingJoin {
         };
         let mut rows = Arc::new(parts).join_each(build, probe, 0);
         if keeps_order {
-            rows = order::restored(&join.schema(), rows, context)?;
+            let promised = self.join.properties().output_ordering();
+            rows = order::restored(&join.schema(), rows, promised, context)?;
         }
         let schema = nullable(&self.join.schema());
         let typed = move |batch: RecordBatch| {

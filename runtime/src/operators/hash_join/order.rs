@@ -9,8 +9,8 @@ use datafusion::arrow::array::UInt64Array;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{JoinType, Result};
 use datafusion::execution::TaskContext;
-use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -52,8 +52,14 @@ pub(super) fn numbered(join: &HashJoinExec, probe: Rows) -> Result<(Arc<HashJoin
     Ok((Arc::new(wider.recompute_properties().build()?), rows.boxed()))
 }
 
-/// Sorts `rows` by their last column.
-pub(super) fn restored(schema: &SchemaRef, rows: Rows, context: Arc<TaskContext>) -> Result<Rows> {
+/// Sorts `rows` by their last column, and the matches of one probe row by the rest of the order that the
+/// join has `promised`, which is that of its build side.
+pub(super) fn restored(
+    schema: &SchemaRef,
+    rows: Rows,
+    promised: Option<&LexOrdering>,
+    context: Arc<TaskContext>,
+) -> Result<Rows> {
     let schema = nullable(schema);
     let number = Arc::new(Column::new(NUMBER, schema.fields().len() - 1));
     let typed = Arc::clone(&schema);
@@ -61,9 +67,8 @@ pub(super) fn restored(schema: &SchemaRef, rows: Rows, context: Arc<TaskContext>
         let batch = batch?;
         Ok(compact(&conform(batch.columns(), batch.num_rows(), &typed)?)?)
     });
-    let sort = SortExec::new(
-        [PhysicalSortExpr::new_default(number)].into(),
-        Feed::of(&schema, rows.boxed()),
-    );
+    let mut order = LexOrdering::from([PhysicalSortExpr::new_default(number)]);
+    order.extend(promised.into_iter().flatten().cloned());
+    let sort = SortExec::new(order, Feed::of(&schema, rows.boxed()));
     Ok(sort.execute(0, context)?)
 }

@@ -45,6 +45,8 @@ pub(super) struct SpooledTasks {
     launches: BTreeMap<usize, Launch>,
     last_launch: usize,
     served: Option<usize>,
+    /// Someone reads the spool itself, so no stage of any phase waits for its consumer.
+    runs_ahead: bool,
     without_workers_since: Option<Instant>,
     /// Once it is set, nothing more is launched.
     outcome: Option<Result<()>>,
@@ -95,7 +97,7 @@ impl SpooledTasks {
             fragments.iter().filter(starts_early).flat_map(|shape| shape.sources.clone()).collect();
         self.root = fragments.remove(0);
         for shape in fragments {
-            let is_paced = paced.contains(&shape.id) && shape.homes.is_empty();
+            let is_paced = paced.contains(&shape.id) && shape.homes.is_empty() && !self.runs_ahead;
             self.stages.insert(shape.id, Stage::new(shape, is_paced));
         }
         self.filters = Filters::new(&mut self.stages);
@@ -116,6 +118,7 @@ impl SpooledTasks {
 
     pub fn handle(&mut self, event: QueryEvent, context: &mut Context) {
         let Some(id) = event.phase() else {
+            self.runs_ahead = true;
             return self.stages.values_mut().for_each(|stage| stage.is_paced = false);
         };
         let launch = self.launches.get_mut(&id.launch).filter(|launch| launch.task.phase == id);
