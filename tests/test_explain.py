@@ -200,7 +200,7 @@ def test_the_text_has_the_same_figures_and_verbose_adds_the_tasks(server):
         rf"Output: 60,000 rows in \d+ pages, {size} in memory, [\d.]+ MiB on the network",
         rf"60,000 rows in \d+ pages, {size} in memory, 0 B on the network",
         rf"fill of the 32.0 MiB buffer: median {share}, p95 {share}, peak {share}",
-        r"TableScan\[facts, 6 files\]  60,000 rows, [\d.]+ m?s",
+        r"TableScan\[facts, 6 files\]  60,000 rows, [\d.]+ m?s \(estimated 60,000\)",
     ]:
         assert re.search(rf"^[ │├└─]+{line}$", text, re.MULTILINE), f"no {line} in:\n{text}"
     assert text.split("\n\n")[-1].startswith("Verdict: ") and "Task 0" not in text

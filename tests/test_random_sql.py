@@ -1,5 +1,7 @@
 """Random queries on three workers, with DuckDB as the oracle. `random_sql/` makes and judges them.
 
+A query that joins three tables or more must also give the same rows without join reordering.
+
 FLIGHTX_RANDOM_QUERIES sets their number, and FLIGHTX_RANDOM_SEED decides them and the tables. A
 query depends only on the seed and its own number, so a longer run begins with a shorter one.
 """
@@ -32,7 +34,7 @@ def test_random_queries_agree_with_duckdb(sql_server, lake):
     def judged(*verdicts):
         return [outcome for outcome in outcomes if outcome.verdict in verdicts]
 
-    failures = judged(Verdict.WRONG_ROWS, Verdict.ERROR)
+    failures = judged(Verdict.WRONG_ROWS, Verdict.ORDER_MATTERS, Verdict.ERROR)
     unjudged = judged(Verdict.OVERFLOWED, Verdict.NO_ORACLE)
     print(f"{summary(outcomes)}. The tables are in {lake.folder}")
     print(report(failures, SEED))

@@ -10,6 +10,7 @@
 
 mod everyday;
 mod growing;
+mod hot_keys;
 mod kernel;
 mod partitions;
 mod plans;
@@ -21,10 +22,13 @@ mod uuid;
 
 use datafusion::execution::SessionStateBuilder;
 
+pub use hot_keys::{copy_hot_keys, spread_hot_keys};
 pub use plans::rewrite_plan;
 pub use scope::Scope;
 pub use support::{LIKE_PATTERN, single_row};
-pub use types::{DOUBLE_DIGITS, Exact, ZonedTypes, check_all, is_far, prepare_view};
+pub use types::{
+    DOUBLE_DIGITS, Exact, ZonedTypes, check_all, is_far, only_overflows, prepare_view,
+};
 
 pub fn install(builder: SessionStateBuilder) -> SessionStateBuilder {
     // `everyday` builds on the `sum` of `types`, and the rule of `uuid` must come before all others.

@@ -9,12 +9,14 @@ use std::sync::Arc;
 use datafusion::common::{Result, internal_datafusion_err, internal_err};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use flightx_planner::compat::file_scan;
 use flightx_planner::plan::{Op, Plan, Runner, Step, is_understood};
 
 use crate::operators::{
     CollectKeys, Deal, ExchangeScan, KeepRows, KeptRows, LocalExchange, RemoteSource,
-    RuntimeFilter, Serve, TableScan, TableWriter, guard, hash_join, interruptible, like, window,
+    RuntimeFilter, Serve, TableScan, TableWriter, decimals, grouping_sets, guard, hash_join, like,
+    range_join, running, window,
 };
 use crate::resources::TaskResources;
 use crate::spool::SpoolInput;
@@ -48,11 +50,7 @@ impl<'a> Binder<'a> {
         } else if is_understood(node) {
             let children = node.children().into_iter().map(|child| self.bind(child));
             let children = children.collect::<Result<_>>()?;
-            let operator =
-                like::by_pieces(replace_children_if_necessary(Arc::clone(node), children)?)?;
-            let operator =
-                hash_join::spilling(self.resources, interruptible::nested_loops(operator)?)?;
-            window::spilling(self.resources, operator)?
+            self.in_own_way(replace_children_if_necessary(Arc::clone(node), children)?)?
         } else if let Some(files) = file_scan(node) {
             // It promises an order, and so has kept its files.
             let scan = TableScan::of_own_files(self.resources, self.context, files)?;
@@ -65,6 +63,18 @@ impl<'a> Binder<'a> {
             return Ok(Arc::clone(node));
         };
         Ok(guard::over(bound, self.runners[first_below..].to_vec()))
+    }
+
+    /// Each of these leaves all operators but one kind as they are.
+    fn in_own_way(&self, operator: Plan) -> Result<Plan> {
+        if operator.is::<NestedLoopJoinExec>() {
+            return range_join::sorted(operator);
+        }
+        let operator = like::by_pieces(operator)?;
+        let operator = hash_join::spilling(self.resources, operator)?;
+        let operator = window::spilling(self.resources, operator)?;
+        let operator = decimals::in_64_bits(running::in_one_pass(operator))?;
+        grouping_sets::from_finest(operator)
     }
 
     fn step(&mut self, original: &Step) -> Result<Plan> {

@@ -39,7 +39,7 @@ impl ExchangeRows<'_> {
         }
         let sql = format!("SELECT {}", self.casts(std::iter::repeat("NULL".to_owned())));
         let plan = self.plan(&sql, LogicalPlanBuilder::empty(false).build()?).await?;
-        Ok(Some(Arc::clone(optimize(self.state, &plan)?.schema().inner())))
+        Ok(Some(Arc::clone(optimize(self.state, &plan, false)?.schema().inner())))
     }
 
     /// Gives the columns of `query` the declared names and types, by position.

@@ -137,6 +137,11 @@ fn query_start(state: &dyn Session) -> Option<i64> {
 }
 
 impl ParquetTable {
+    /// As of the last look at its files.
+    pub fn rows(&self) -> usize {
+        self.latest.lock().statistics.num_rows.get_value().copied().unwrap_or(0)
+    }
+
     /// Opens a file, a folder, a glob or an `s3://` URL as a table, and reads every footer.
     pub async fn open(
         state: &SessionState,

@@ -12,6 +12,7 @@ from .windows import window
 SHAPES = {
     "expressions": 3,
     "joins": 4,
+    "many joins": 4,
     "star": 1,
     "aggregates": 3,
     "subqueries": 5,
@@ -29,6 +30,8 @@ class Query:
     shape: str
     is_ordered: bool
     join_distribution: str
+    # Whether a FROM clause has three tables or more, so that there is an order to choose.
+    has_join_order: bool
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,10 @@ class Select:
 def random_query(seed):
     dice = Dice(seed)
     shape = dice.choices(list(SHAPES), weights=list(SHAPES.values()))[0]
-    sql, is_ordered = Generator(dice).statement(shape)
-    return Query(sql, shape, is_ordered, dice.pick("automatic", "partitioned", "broadcast"))
+    generator = Generator(dice)
+    sql, is_ordered = generator.statement(shape)
+    distribution = dice.pick("automatic", "partitioned", "broadcast")
+    return Query(sql, shape, is_ordered, distribution, generator.has_join_order)
 
 
 class Generator:
@@ -60,6 +65,7 @@ class Generator:
     def __init__(self, dice):
         self.dice = dice
         self.expressions = Expressions(dice, Subqueries)
+        self.has_join_order = False
 
     def statement(self, shape):
         """The text, and whether it gives its rows an order."""
@@ -81,6 +87,8 @@ class Generator:
 
     def select(self, shape, depth):
         dice = self.dice
+        if shape == "many joins":
+            return self.many_joins(depth)
         joins = dice.pick(1, 1, 2, 2, 3) if shape == "joins" else int(dice.chance(0.2))
         source = self.source(joins, depth)
         if shape == "lateral":
@@ -100,7 +108,26 @@ class Generator:
             case _:
                 return self.plain(source, scope, [], depth=2 if shape == "expressions" else 1)
 
+    def many_joins(self, depth):
+        """Three to five tables, as explicit joins or as a list with commas."""
+        dice = self.dice
+        self.has_join_order = True
+        relations = [self.relation(depth) for _ in range(dice.randint(3, 5))]
+        if dice.chance(0.5):
+            source, conditions = sources.comma_list(self.expressions, relations)
+        else:
+            source, conditions = sources.join_tree(self.expressions, relations), []
+        if dice.chance(0.35):
+            conditions.append(sources.semi_join(self.expressions, source))
+        if dice.chance(0.25):
+            conditions.append(self.expressions.condition(Scope(source.qualified), 0))
+        dice.shuffle(conditions)
+        where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
+        shown = [dice.choice(relation.qualified) for relation in relations]
+        return self.named([(str(c), c.kind) for c in shown], f"FROM {source.sql}{where}")
+
     def source(self, joins, depth):
+        self.has_join_order |= joins >= 2
         source = self.relation(depth)
         for _ in range(joins):
             source = sources.join(self.expressions, source, self.relation(depth))

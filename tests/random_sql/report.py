@@ -26,13 +26,14 @@ def report(outcomes, seed):
             query = outcome.query
             lines.append(f"seed {seed}, query {outcome.number}, {query.join_distribution} joins")
             lines.append(f"  {query.sql}")
-            lines.append(f"  flightx: {shown(outcome.flightx, outcome.duckdb)}")
-            lines.append(f"  DuckDB:  {shown(outcome.duckdb, outcome.flightx)}")
+            lines.append(f"  flightx: {shown(outcome.flightx, outcome.expected)}")
+            other = "written:" if outcome.verdict == Verdict.ORDER_MATTERS else "DuckDB: "
+            lines.append(f"  {other} {shown(outcome.expected, outcome.flightx)}")
     return "\n".join(lines)
 
 
 def kind_of(outcome):
-    errors = [answer for answer in (outcome.flightx, outcome.duckdb) if isinstance(answer, str)]
+    errors = [answer for answer in (outcome.flightx, outcome.expected) if isinstance(answer, str)]
     error = "".join(errors).removeprefix("Flight returned ").split("with message: ")[-1]
     if not error:
         return f"{outcome.verdict.value} in {outcome.query.shape}"

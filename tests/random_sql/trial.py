@@ -22,6 +22,8 @@ class Verdict(Enum):
     # DuckDB refused the query, or gave other rows without its optimiser.
     NO_ORACLE = "without an oracle"
     WRONG_ROWS = "wrong rows"
+    # flightx gave other rows, or an error, with the joins in their written order.
+    ORDER_MATTERS = "changed by the order of joins"
     ERROR = "errors"
 
 
@@ -32,7 +34,8 @@ class Outcome:
     verdict: Verdict
     # Rows, or the text of an error. Kept only where the engines did not agree.
     flightx: list | str = ""
-    duckdb: list | str = ""
+    # DuckDB's, or for ORDER_MATTERS those of the written order.
+    expected: list | str = ""
 
 
 class Engines:
@@ -67,6 +70,12 @@ class Engines:
         except (flight.FlightError, pa.ArrowException, OSError) as error:
             return str(error).split(". Detail: ")[0].split(". gRPC client debug")[0]
 
+    def ask_flightx_as_written(self, query):
+        self.run("SET datafusion.optimizer.join_reordering = false")
+        answer = self.ask_flightx(query)
+        self.run("SET datafusion.optimizer.join_reordering = true")
+        return answer
+
     def ask_duckdb(self, query):
         try:
             return plain_rows(self.duckdb.sql(query.sql).to_arrow_table(), query.is_ordered)
@@ -84,11 +93,25 @@ class Engines:
         return answer
 
     def judge(self, number, query):
+        """The order of joins must not matter, even where DuckDB is no oracle."""
+        ours = self.ask_flightx(query)
+        outcome = self.against_duckdb(number, query, ours)
+        if (
+            not query.has_join_order
+            or isinstance(ours, str)
+            or outcome.verdict == Verdict.WRONG_ROWS
+        ):
+            return outcome
+        written = self.ask_flightx_as_written(query)
+        # The order decides which rows an expression meets, and so whether it overflows.
+        is_fine = OVERFLOW.search(written) if isinstance(written, str) else same_rows(ours, written)
+        return outcome if is_fine else Outcome(number, query, Verdict.ORDER_MATTERS, ours, written)
+
+    def against_duckdb(self, number, query, ours):
         theirs = self.ask_duckdb(query)
         if isinstance(theirs, str):
             verdict = Verdict.OVERFLOWED if OVERFLOW.search(theirs) else Verdict.NO_ORACLE
-            return Outcome(number, query, verdict, duckdb=theirs)
-        ours = self.ask_flightx(query)
+            return Outcome(number, query, verdict, expected=theirs)
         if isinstance(ours, str):
             verdict = Verdict.OVERFLOWED if OVERFLOW.search(ours) else Verdict.ERROR
         elif same_rows(ours, theirs):

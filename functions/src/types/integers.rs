@@ -112,3 +112,8 @@ fn magnitude(expr: &Expr, schema: &DFSchema) -> Option<i64> {
         _ => None,
     }
 }
+
+/// Whether the function of this name fails for no other cause than an integer that is out of range.
+pub fn only_overflows(name: &str) -> bool {
+    KERNELS.iter().any(|kernel| kernel.name == name)
+}

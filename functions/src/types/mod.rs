@@ -44,7 +44,7 @@ use self::mended::{mended, unless_empty};
 use crate::sliding;
 
 pub use self::exact::{DOUBLE_DIGITS, Exact};
-pub use self::integers::check_all;
+pub use self::integers::{check_all, only_overflows};
 pub use self::rules::prepare_view;
 pub use self::timestamps::is_far;
 pub use self::zones::ZonedTypes;

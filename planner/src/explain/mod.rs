@@ -12,6 +12,7 @@ mod verdict;
 use serde::Serialize;
 
 pub use self::verdict::{Bottleneck, Verdict};
+use crate::optimizer::Estimator;
 use crate::plan::{Activity, DistributedPlan, FragmentType, Routing, TaskStats};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -46,6 +47,8 @@ pub struct Operator {
     pub children: Vec<Operator>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stats: Option<OperatorTotals>,
+    /// Of all tasks together, without runtime filters and the copies of a broadcast.
+    pub estimated_rows: u64,
     /// For a scan, the rows in its files.
     #[serde(skip)]
     table_rows: Option<usize>,
@@ -135,7 +138,10 @@ pub struct Observed {
 
 impl Report {
     pub fn of(plan: &DistributedPlan) -> Self {
-        Self { fragments: plan.fragments.iter().map(operators::fragment).collect(), verdict: None }
+        let mut estimator = Estimator::of_fragments(plan);
+        let fragments =
+            plan.fragments.iter().map(|fragment| operators::fragment(fragment, &mut estimator));
+        Self { fragments: fragments.collect(), verdict: None }
     }
 
     /// Adds the statistics of the tasks, given per fragment.

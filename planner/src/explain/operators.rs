@@ -23,13 +23,14 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::{FragmentReport, Operator, counted};
 use crate::compat::{name, shown, shown_inputs};
+use crate::optimizer::{Estimator, hot_keys_of};
 use crate::plan::{
     Expr, FilterSpec, Fragment, Op, Plan, Routing, Scan, Step, ordering, partitions,
 };
 
 const MAX_DETAIL_CHARS: usize = 400;
 
-pub(super) fn fragment(fragment: &Fragment) -> FragmentReport {
+pub(super) fn fragment(fragment: &Fragment, estimator: &mut Estimator) -> FragmentReport {
     let output = &fragment.output;
     let body = output.input.as_ref().expect("a fragment's output has an input");
     FragmentReport {
@@ -42,7 +43,7 @@ pub(super) fn fragment(fragment: &Fragment) -> FragmentReport {
         output_partitioning: fragment.routing,
         output_keys: output.exprs.iter().map(sql).collect(),
         output_layout: output.schema().fields().iter().map(|field| field.name().clone()).collect(),
-        plan: operator(body),
+        plan: operator(body, estimator),
         stats: None,
     }
 }
@@ -51,7 +52,7 @@ fn widest(node: &Plan) -> usize {
     node.children().into_iter().map(widest).fold(partitions(node), usize::max)
 }
 
-fn operator(node: &Plan) -> Operator {
+fn operator(node: &Plan, estimator: &mut Estimator) -> Operator {
     let node = shown(node);
     // A scan's files and its limit are those of the DataFusion scan within it.
     let described = match node.downcast_ref::<Step>() {
@@ -69,7 +70,8 @@ fn operator(node: &Plan) -> Operator {
     Operator {
         name: name(node),
         detail,
-        children: shown_inputs(node).into_iter().map(operator).collect(),
+        children: shown_inputs(node).into_iter().map(|input| operator(input, estimator)).collect(),
+        estimated_rows: estimator.of(node).rows.round() as u64,
         stats: None,
         table_rows: Scan::of(&**described).and_then(|scan| scan.rows()),
     }
@@ -132,7 +134,10 @@ fn details(node: &Plan) -> Vec<String> {
         let keys = aggregate.group_expr().expr().iter().map(|(key, _)| sql(key));
         vec![mode.to_owned(), format!("keys = {}", list(keys))]
     } else if let Some(join) = node.downcast_ref::<HashJoinExec>() {
-        let mut parts = join_details(*join.join_type(), join.on(), join.filter());
+        let hot_keys = join.on().last().and_then(|(key, _)| hot_keys_of(key));
+        let written = &join.on()[..join.on().len() - usize::from(hot_keys.is_some())];
+        let mut parts = join_details(*join.join_type(), written, join.filter());
+        parts.extend(hot_keys.map(|keys| format!("hot keys spread = {keys}")));
         parts.extend(join.null_aware.then(|| "null-aware".to_owned()));
         parts.push(match join.partition_mode() {
             PartitionMode::Partitioned => "distribution = PARTITIONED".to_owned(),

@@ -100,9 +100,13 @@ fn summary(stats: &FragmentStats, lines: &mut Vec<String>) {
 }
 
 fn operator(node: &Operator, first: &str, rest: &str, lines: &mut Vec<String>) {
-    let totals = node.stats.as_ref().map(|stats| match stats.cpu_ms {
-        0.0 => format!("  {}", counted(stats.rows, "row")),
-        ms => format!("  {}, {}", counted(stats.rows, "row"), duration(ms)),
+    let totals = node.stats.as_ref().map(|stats| {
+        let time = if stats.cpu_ms == 0.0 {
+            String::new()
+        } else {
+            format!(", {}", duration(stats.cpu_ms))
+        };
+        format!("  {}{time} (estimated {})", counted(stats.rows, "row"), count(node.estimated_rows))
     });
     lines.push(format!("{first}{}{}", node.label(), totals.unwrap_or_default()));
     let bar = if node.children.is_empty() { "   " } else { "│  " };

@@ -51,8 +51,9 @@ pub fn distribute(
     check: SendCheck,
 ) -> BoxFuture<'_, Result<DistributedPlan>> {
     let planning = async move {
+        let mut settings = Settings::of(state.config_options());
+        settings.runtime.0 = Some(std::sync::Arc::clone(state.runtime_env()));
         let options = state.config_mut().options_mut();
-        let mut settings = Settings::of(options);
         let drivers = settings.drivers.0.fixed().unwrap_or(cluster.cores.max(1));
         settings.workers.0 = cluster.workers.max(1);
         optimizer::configure(options, drivers);

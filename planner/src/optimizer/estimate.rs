@@ -8,38 +8,52 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{ColumnStatistics, JoinType, ScalarValue, Statistics};
+use datafusion::common::{ColumnStatistics, JoinSide, JoinType, ScalarValue, Statistics};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column, InListExpr, LikeExpr, NotExpr};
 use datafusion::physical_expr::split_conjunction;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::joins::utils::JoinFilter;
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::materialized_cte::{MaterializedCteExec, MaterializedCteScanExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
 
 use crate::compat;
-use crate::plan::{Expr, Plan};
+use crate::plan::{DistributedPlan, Expr, Op, Plan, Step};
 
 /// What a leaf without statistics is taken to hold. Those are small tables in memory.
 const UNKNOWN_ROWS: f64 = 1000.0;
 
 #[derive(Clone, Debug)]
-pub(super) struct Estimate {
+pub(crate) struct Estimate {
     pub rows: f64,
     pub columns: Vec<Domain>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Domain {
+pub(crate) struct Domain {
     /// Distinct values before any filter.
     pub values: f64,
     pub table_rows: f64,
     /// For integers and dates: the lowest and the highest.
     pub range: Option<(f64, f64)>,
     pub row_bytes: f64,
+}
+
+impl Domain {
+    /// How many of this column's `rows` can have a value of `other`. A calendar has many days that no sale has.
+    pub fn rows_within(&self, other: &Self, rows: f64) -> f64 {
+        match self.range.zip(other.range) {
+            Some(((low, high), (from, to))) if high - low > 2.0 * (to - from) => {
+                rows.min(other.values * self.table_rows / self.values)
+            }
+            _ => rows,
+        }
+    }
 }
 
 impl Estimate {
@@ -58,6 +72,11 @@ impl Estimate {
         }
     }
 
+    /// Whether no filter has taken rows from the tables that these keys come from.
+    pub fn is_whole(&self, keys: &[Expr]) -> bool {
+        keys.iter().all(|key| self.rows >= self.domain(key).table_rows)
+    }
+
     /// The distinct values of several keys together.
     fn combinations<'a>(&self, keys: impl Iterator<Item = &'a Expr>) -> f64 {
         let (product, most) =
@@ -70,19 +89,78 @@ impl Estimate {
 
 /// Estimates plans, remembering each node that it has seen.
 #[derive(Default)]
-pub(super) struct Estimator {
+pub(crate) struct Estimator {
     /// By the node's address. Holding the node keeps the address from being used again.
     known: HashMap<usize, (Plan, Arc<Estimate>)>,
+    elsewhere: HashMap<Rows, Arc<Estimate>>,
+}
+
+/// Rows that a leaf reads from another part of the plan.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Rows {
+    OfCte(u64),
+    Kept(usize),
+    OfFragment(usize),
+}
+
+impl Rows {
+    fn read_by(leaf: &Plan) -> Option<Self> {
+        match leaf.downcast_ref::<Step>() {
+            Some(Step { op: Op::KeptRows { id }, .. }) => Some(Self::Kept(*id)),
+            Some(step) => step.source().map(Self::OfFragment),
+            None => {
+                leaf.downcast_ref::<MaterializedCteScanExec>().map(|scan| Self::OfCte(scan.id()))
+            }
+        }
+    }
 }
 
 impl Estimator {
+    /// Learns what the shared subplans in `plan` yield, for those that read them.
+    pub fn with_ctes_of(plan: &Plan) -> Self {
+        let mut estimator = Self::default();
+        let mut pending = vec![plan];
+        let mut ctes = Vec::new();
+        while let Some(node) = pending.pop() {
+            ctes.extend(node.downcast_ref::<MaterializedCteExec>());
+            pending.extend(node.children().into_iter().rev());
+        }
+        for cte in ctes {
+            let rows = estimator.of(cte.body());
+            estimator.elsewhere.insert(Rows::OfCte(cte.buffer().id()), rows);
+        }
+        estimator
+    }
+
+    /// Knows every operator of a plan that has been cut.
+    pub fn of_fragments(plan: &DistributedPlan) -> Self {
+        let mut estimator = Self::default();
+        for fragment in plan
+            .phases
+            .iter()
+            .flat_map(|phase| plan.fragments[phase.fragments.clone()].iter().rev())
+        {
+            let Some(body) = &fragment.output.input else { continue };
+            let rows = estimator.of(body);
+            estimator.elsewhere.insert(Rows::OfFragment(fragment.id), rows);
+        }
+        estimator
+    }
+
     pub fn of(&mut self, plan: &Plan) -> Arc<Estimate> {
         let address = Arc::as_ptr(plan).cast::<()>() as usize;
         if let Some((_, estimate)) = self.known.get(&address) {
             return Arc::clone(estimate);
         }
         let inputs: Vec<_> = plan.children().into_iter().map(|child| self.of(child)).collect();
-        let mut estimate = derive(plan, &inputs);
+        let rows_from = |key| self.elsewhere.get(&key).map(|known| Estimate::clone(known));
+        let mut estimate =
+            Rows::read_by(plan).and_then(rows_from).unwrap_or_else(|| derive(plan, &inputs));
+        if plan.is::<MaterializedCteExec>() {
+            estimate = Estimate::clone(&inputs[1]);
+        } else if let Some(Step { op: Op::KeepRows { id }, .. }) = plan.downcast_ref() {
+            self.elsewhere.insert(Rows::Kept(*id), Arc::clone(&inputs[0]));
+        }
         estimate.rows =
             estimate.rows.min(plan.fetch().map_or(f64::MAX, |rows| rows as f64)).max(1.0);
         let estimate = Arc::new(estimate);
@@ -132,6 +210,17 @@ fn derive(plan: &Plan, inputs: &[Arc<Estimate>]) -> Estimate {
     } else if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
         let (rows, columns) = joined(join, input, &inputs[1]);
         padded(rows, projected(columns, join.projection.as_deref()))
+    } else if plan.is::<CrossJoinExec>() {
+        padded(input.rows * inputs[1].rows, [&input.columns[..], &inputs[1].columns].concat())
+    } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>()
+        && *join.join_type() == JoinType::Inner
+    {
+        let share = join.filter().map_or(1.0, |filter| pair_share(filter, input, &inputs[1]));
+        let columns = [&input.columns[..], &inputs[1].columns].concat();
+        padded(
+            input.rows * inputs[1].rows * share,
+            projected(columns, join.projection().as_deref()),
+        )
     } else if plan.is::<UnionExec>() || plan.is::<InterleaveExec>() {
         let columns = input.columns.iter().map(|column| Domain { range: None, ..*column });
         padded(inputs.iter().map(|input| input.rows).sum(), columns.collect())
@@ -187,29 +276,50 @@ fn joined(join: &HashJoinExec, left: &Estimate, right: &Estimate) -> (f64, Vec<D
     let right_keys = right.combinations(join.on().iter().map(|(_, key)| key));
     let keys = left_keys.min(right_keys);
     let residual = if join.filter().is_some() { 0.5 } else { 1.0 };
-    let pairs = left.rows * right.rows / keys * residual;
-    let matched =
-        |kept: &Estimate, other: &Estimate| kept.rows * (other.rows / keys).min(1.0) * residual;
-    let unmatched =
-        |kept: &Estimate, other| (kept.rows - matched(kept, other)).max(kept.rows / 4.0);
+    let pairs = match join.on() {
+        [(a, b)] => {
+            let (a, b) = (left.domain(a), right.domain(b));
+            a.rows_within(&b, left.rows) * b.rows_within(&a, right.rows) / keys * residual
+        }
+        _ => left.rows * right.rows / keys * residual,
+    };
+    let (left_key, right_key) = (left.domain(&join.on()[0].0), right.domain(&join.on()[0].1));
+    let left_matched = left.rows * share_with_match(right, &right_key, keys) * residual;
+    let right_matched = right.rows * share_with_match(left, &left_key, keys) * residual;
+    let unmatched = |kept: &Estimate, matched: f64| (kept.rows - matched).max(kept.rows / 4.0);
     let both = || [left.columns.clone(), right.columns.clone()].concat();
     match join.join_type() {
         JoinType::Inner => (pairs, both()),
         JoinType::Left => (pairs.max(left.rows), both()),
         JoinType::Right => (pairs.max(right.rows), both()),
         JoinType::Full => (pairs.max(left.rows + right.rows), both()),
-        JoinType::LeftSemi => (matched(left, right), left.columns.clone()),
-        JoinType::RightSemi => (matched(right, left), right.columns.clone()),
-        JoinType::LeftAnti => (unmatched(left, right), left.columns.clone()),
-        JoinType::RightAnti => (unmatched(right, left), right.columns.clone()),
+        JoinType::LeftSemi => (left_matched, left.columns.clone()),
+        JoinType::RightSemi => (right_matched, right.columns.clone()),
+        JoinType::LeftAnti => (unmatched(left, left_matched), left.columns.clone()),
+        JoinType::RightAnti => (unmatched(right, right_matched), right.columns.clone()),
         JoinType::LeftMark => (left.rows, left.columns.clone()),
         JoinType::RightMark => (right.rows, right.columns.clone()),
     }
 }
 
+/// The share of all `keys` that `side` still has. One is lost only if filters took all of its rows.
+fn share_with_match(side: &Estimate, key: &Domain, keys: f64) -> f64 {
+    let passed = (side.rows / key.table_rows).min(1.0);
+    let rows_per_key = side.rows.max(key.table_rows) / keys;
+    (1.0 - (1.0 - passed).powf(rows_per_key.max(1.0))) * rows_per_key.min(1.0)
+}
+
+fn pair_share(filter: &JoinFilter, left: &Estimate, right: &Estimate) -> f64 {
+    let columns = filter.column_indices().iter().map_while(|place| {
+        let side = if place.side == JoinSide::Left { left } else { right };
+        side.columns.get(place.index).copied()
+    });
+    selectivity(filter.expression(), &Estimate { rows: 1.0, columns: columns.collect() })
+}
+
 /// The share of rows that pass. Comparisons of one column with constants narrow its range together,
 /// and all else gets the textbook's guesses.
-fn selectivity(predicate: &Expr, input: &Estimate) -> f64 {
+pub(super) fn selectivity(predicate: &Expr, input: &Estimate) -> f64 {
     let mut share = 1.0;
     let mut narrowed = HashMap::<usize, (f64, f64)>::new();
     for term in split_conjunction(predicate) {

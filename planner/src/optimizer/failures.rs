@@ -16,6 +16,20 @@ pub(super) fn can_fail(expr: &Expr, input: &Schema) -> bool {
     expr.exists(|part| fails_itself(part, input)).unwrap_or(true)
 }
 
+/// As [`can_fail`], but overflow does not count, or no key such as `week + 52` could ever be computed early.
+pub fn may_refuse_a_value(expr: &Expr, input: &Schema) -> bool {
+    let is_picky = |part: &Expr| {
+        let only_overflows =
+            match (part.downcast_ref::<ScalarFunctionExpr>(), part.downcast_ref::<BinaryExpr>()) {
+                (Some(call), _) => flightx_functions::only_overflows(call.name()),
+                (_, Some(binary)) => !matches!(binary.op(), Operator::Divide | Operator::Modulo),
+                _ => false,
+            };
+        Ok(!only_overflows && fails_itself(part, input)?)
+    };
+    expr.exists(is_picky).unwrap_or(true)
+}
+
 fn fails_itself(expr: &Expr, input: &Schema) -> Result<bool> {
     if let Some(cast) = expr.downcast_ref::<CastExpr>() {
         return Ok(!always_fits(&cast.expr().data_type(input)?, cast.cast_type()));

@@ -13,8 +13,12 @@ use datafusion::physical_plan::joins::{
 };
 
 use super::estimate::{Estimate, Estimator};
-use crate::plan::{JoinDistribution, Plan, Settings, follows_probe};
+use super::{order, skew};
+use crate::plan::{Expr, JoinDistribution, Plan, Settings, follows_probe};
 
+/// The keys of a whole table make a runtime filter that removes nothing, and the far side of a semi join
+/// is often much smaller than its estimate. So it builds rather than such a table, up to this many times its cost.
+const WHOLE_TABLE_COST: f64 = 4.0;
 /// What a hash table adds to each row of its build side.
 const ENTRY_BYTES: f64 = 16.0;
 /// Entering a row misses the cache, which costs about as much as moving this many bytes. And the
@@ -31,7 +35,11 @@ impl PhysicalOptimizerRule for ChooseJoins {
         let mut chooser = Chooser {
             settings: Settings::of(options),
             may_swap: options.optimizer.join_reordering,
-            estimator: Estimator::default(),
+            estimator: Estimator::with_ctes_of(&plan),
+        };
+        let plan = match chooser.may_swap && plan.exists(|node| Ok(node.children().len() == 2))? {
+            true => order::reorder(&plan, &chooser.settings, &mut chooser.estimator)?,
+            false => plan,
         };
         plan.transform_up(|node| {
             Ok(chooser.choose(&node)?.map_or(Transformed::no(node), Transformed::yes))
@@ -67,7 +75,8 @@ impl Chooser {
         let [left, right] = node.children()[..] else { return Ok(None) };
         if let Some(join) = node.downcast_ref::<HashJoinExec>() {
             let (left, right) = (self.estimator.of(left), self.estimator.of(right));
-            self.hash_join(join, &left, &right).map(Some)
+            let chosen = self.hash_join(join, &left, &right)?;
+            skew::spread(chosen, &self.settings, &mut self.estimator).map(Some)
         } else if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
             let (left, right) = (self.estimator.of(left), self.estimator.of(right));
             self.swap_collected(*join.join_type(), &left, &right)
@@ -93,7 +102,13 @@ impl Chooser {
             return swapped.map_or_else(|| keep(PartitionMode::CollectLeft), Ok);
         }
         let may_swap = self.may_swap && kind.supports_swap();
-        let mut swap = may_swap && build_cost(right) < build_cost(left);
+        let (left_keys, right_keys): (Vec<_>, Vec<_>) = join.on().iter().cloned().unzip();
+        let is_semi = matches!(kind, JoinType::LeftSemi | JoinType::RightSemi);
+        let cost = |side: &Estimate, keys: &[Expr]| match is_semi && side.is_whole(keys) {
+            true => build_cost(side) * WHOLE_TABLE_COST,
+            false => build_cost(side),
+        };
+        let mut swap = may_swap && cost(right, &right_keys) < cost(left, &left_keys);
         let broadcastable = |swap| follows_probe(if swap { kind.swap() } else { kind });
         let broadcast = match self.settings.join_distribution.0 {
             JoinDistribution::Partitioned => false,

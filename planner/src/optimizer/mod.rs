@@ -1,14 +1,18 @@
 //! From a logical plan to a physical one that can be cut into fragments.
 //!
-//! DataFusion does most of it. `windows` first rewrites the logical plan, `joins` replaces DataFusion's
-//! choice of join sides, and `runtime_filters` then adds filters from joins to scans. The last two go by
-//! `estimate`. `totals` guards one of DataFusion's rules. The result still has DataFusion's repartitions, and
-//! no exchanges.
+//! DataFusion does most of it. `windows` first rewrites the logical plan. `joins` replaces DataFusion's
+//! choice of join sides, with the help of `order`, and of `skew` and its `sample`. `late` and
+//! `runtime_filters` then spare the scans work. All of these go by `estimate`. `totals` guards one of
+//! DataFusion's rules. The result still has DataFusion's repartitions, and no exchanges.
 
 mod estimate;
 mod failures;
 mod joins;
+mod late;
+mod order;
 mod runtime_filters;
+mod sample;
+mod skew;
 mod totals;
 mod windows;
 
@@ -22,6 +26,10 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
+pub(crate) use self::estimate::Estimator;
+pub use self::failures::may_refuse_a_value;
+pub use self::order::substituted;
+pub(crate) use self::skew::hot_keys_of;
 use crate::compat;
 use crate::plan::{Plan, Scan, Settings};
 
@@ -47,6 +55,7 @@ pub(crate) async fn physical_plan(
 ) -> Result<Plan> {
     let query = windows::rewrite(query.clone())?;
     let plan = plan_with_datafusion(state, &query).await?;
+    let plan = late::decode_late(plan, settings)?;
     match settings.runtime_filters.0 {
         true => runtime_filters::insert(plan, settings),
         false => Ok(plan),

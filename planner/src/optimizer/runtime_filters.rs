@@ -38,8 +38,8 @@ struct Demand {
 }
 
 pub(super) fn insert(plan: Plan, settings: &Settings) -> Result<Plan> {
-    let every_scan = settings.min_split_size.0 == 0;
-    Tracer { estimator: Estimator::default(), every_scan, used: Vec::new() }
+    let every_scan = settings.spreads_always();
+    Tracer { estimator: Estimator::with_ctes_of(&plan), every_scan, used: Vec::new() }
         .rewrite(&plan, Vec::new())
 }
 

@@ -6,12 +6,14 @@
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::common::config::{
     ConfigExtension, ConfigField, ConfigOptions, ExtensionOptions, Visit,
 };
 use datafusion::common::{DataFusionError, Result, extensions_options};
+use datafusion::execution::runtime_env::RuntimeEnv;
 use flightx_exchange::Compression;
 use flightx_tables::units::{exact_size, parse_duration, parse_size};
 
@@ -49,7 +51,9 @@ extensions_options! {
         /// A query whose client reads nothing for this long fails
         pub client_timeout: Word<Timeout>, default = Word(Timeout(None))
         /// Not a setting: the planner fills in the size of the cluster, for the optimizer's rules.
-        pub workers: Unlisted, default = Unlisted(1)
+        pub workers: Unlisted<usize>, default = Unlisted(1)
+        /// Nor is this: it is how those rules reach the files.
+        pub runtime: Unlisted<Option<Arc<RuntimeEnv>>>, default = Unlisted(None)
     }
 }
 
@@ -60,6 +64,11 @@ impl ConfigExtension for Settings {
 impl Settings {
     pub fn of(options: &ConfigOptions) -> Self {
         options.extensions.get::<Self>().cloned().unwrap_or_default()
+    }
+
+    /// Whether even the smallest tables are planned as large ones would be.
+    pub fn spreads_always(&self) -> bool {
+        self.min_split_size.0 == 0
     }
 
     /// The defaults after `SET variable = value`, or why that is wrong, in words that name the setting.
@@ -137,11 +146,11 @@ impl ConfigField for Flag {
     }
 }
 
-/// A number that SHOW does not list and SET cannot change.
+/// A value that SHOW does not list and SET cannot change.
 #[derive(Clone, Copy, Debug)]
-pub struct Unlisted(pub usize);
+pub struct Unlisted<T>(pub T);
 
-impl ConfigField for Unlisted {
+impl<T> ConfigField for Unlisted<T> {
     fn visit<V: Visit>(&self, _: &mut V, _: &str, _: &'static str) {}
 
     fn set(&mut self, _: &str, _: &str) -> Result<()> {

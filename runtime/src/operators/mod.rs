@@ -1,11 +1,13 @@
 //! What flightx's steps do inside a task: one runner for each, in a file of the step's name.
 //!
-//! `guard`, `like`, `interruptible`, `hash_join` and `window` change how DataFusion's own operators run, with
-//! the help of `stand_in`, `feed` and `on_disk`. `slots` is a part of both kinds of exchange.
+//! The public modules change how DataFusion's own operators run, with the help of `stand_in`, `feed` and
+//! `on_disk`. `slots` is a part of both kinds of exchange.
 
 mod collect_keys;
 mod deal;
+pub(crate) mod decimals;
 mod feed;
+pub(crate) mod grouping_sets;
 pub(crate) mod guard;
 pub(crate) mod hash_join;
 mod homes;
@@ -14,7 +16,9 @@ mod kept_rows;
 pub(crate) mod like;
 mod local_exchange;
 mod on_disk;
+pub(crate) mod range_join;
 mod remote_source;
+pub(crate) mod running;
 mod runtime_filter;
 mod slots;
 mod stand_in;

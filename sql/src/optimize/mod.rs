@@ -1,11 +1,13 @@
 //! Runs DataFusion's logical optimizer, with guards where its rules would change a result.
 //!
 //! `null_safe` guards the keys of joins, `filters` the conditions that must stay above an aggregate, and
-//! `crate::dependencies` what the rules believe about keys. `lists` spares the physical planner a slow step.
+//! `crate::dependencies` what the rules believe about keys. `lists` spares the physical planner a slow step, and `repeats`
+//! shares work.
 
 mod filters;
 mod lists;
 mod null_safe;
+mod repeats;
 
 use std::sync::Arc;
 
@@ -53,9 +55,23 @@ fn trusts_dependencies(name: &str) -> bool {
         || name == OptimizeProjections::new().name()
 }
 
-pub fn optimize(state: &SessionState, plan: &LogicalPlan) -> Result<LogicalPlan> {
-    let optimized = Scope::with_values_up_to(LARGEST_FOLDED_BYTES, || state.optimize(plan));
-    let optimized = optimized.map_err(for_user)?;
+/// With `shares_always`, repeated work is shared also in small tables.
+pub fn optimize(
+    state: &SessionState,
+    plan: &LogicalPlan,
+    shares_always: bool,
+) -> Result<LogicalPlan> {
+    let run = |plan| {
+        Scope::with_values_up_to(LARGEST_FOLDED_BYTES, || state.optimize(plan)).map_err(for_user)
+    };
+    let mut optimized = run(plan)?;
+    let shared = repeats::shared(plan, if shares_always { 0 } else { repeats::LEAST_ROWS })?;
+    if let Some(shared) = shared.as_ref().and_then(|shared| run(shared).ok())
+        && shared.schema().has_equivalent_names_and_types(optimized.schema()).is_ok()
+        && repeats::scan_cost(&shared)? < repeats::scan_cost(&optimized)?
+    {
+        optimized = shared;
+    }
     let mut finish = |node| match node {
         LogicalPlan::Join(join) => add_null_safe_keys(join),
         filter @ LogicalPlan::Filter(_) => lists::hide_long_lists(filter),

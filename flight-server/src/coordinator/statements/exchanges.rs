@@ -92,7 +92,11 @@ impl NewExchange {
             Spread::ByNumber => self.rows().numbered(query, rand::random()).await?,
             _ => flightx_sql::key_places(self.spec.partitioning.keys(), &names).map(|_| query)?,
         };
-        let mut logical = flightx_sql::optimize(&self.state, &query)?;
+        let mut logical = flightx_sql::optimize(
+            &self.state,
+            &query,
+            Settings::of(self.state.config_options()).spreads_always(),
+        )?;
         let fields = names.fields().iter().zip(logical.schema().fields());
         let fields = fields.map(|(named, typed)| typed.as_ref().clone().with_name(named.name()));
         let schema = Schema::new_with_metadata(

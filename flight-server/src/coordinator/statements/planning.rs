@@ -205,7 +205,11 @@ impl Request {
     }
 
     fn optimized(&self, state: SessionState, plan: &LogicalPlan) -> Result<Job> {
-        let logical = flightx_sql::optimize(&state, plan)?;
+        let logical = flightx_sql::optimize(
+            &state,
+            plan,
+            Settings::of(state.config_options()).spreads_always(),
+        )?;
         let changed_settings = self.caller.session.changed_settings();
         Ok(Job { state, logical, changed_settings, target: Target::Coordinator })
     }
