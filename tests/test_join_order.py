@@ -171,3 +171,42 @@ def test_the_estimate_of_a_whole_table_is_exact(lake):
     operators = lake.analyzed_operators("SELECT sum(amount % 5) FROM sales")
     [scan] = [each for each in operators if each["name"] == "TableScan"]
     assert scan["estimated_rows"] == scan["stats"]["rows"] == SALES
+
+
+@pytest.fixture(scope="module")
+def chain(lake):
+    """The join of `left_part` with the small `third_part` is the one to do first."""
+    ids = range(2000)
+    lake.table("left_part", id=ids, k=[n % 50 for n in ids], x=[n % 7 for n in ids])
+    lake.table("right_part", k=[n % 50 for n in range(500)], y=[n % 5 for n in range(500)])
+    lake.table("third_part", files=1, id=range(40), z=[n % 9 for n in range(40)])
+    return """FROM left_part a JOIN right_part b ON a.k = b.k AND a.x <> b.y
+              JOIN third_part c ON c.id = a.id"""
+
+
+def test_a_condition_still_guards_one_that_was_written_after_it(lake, chain):
+    lake.agrees_however_joined(f"SELECT count(*) {chain} AND c.z > 60 % (a.x - b.y)")
+
+
+def test_projections_that_double_an_expression_are_planned_at_once(lake, chain):
+    sql = f"SELECT a.x::DOUBLE AS v, b.y::DOUBLE AS u {chain}"
+    for _ in range(26):
+        sql = f"SELECT v + u AS v, v - u AS u FROM ({sql}) t"
+    lake.agrees(f"SELECT sum(v), sum(u) FROM ({sql}) t")
+
+
+def test_a_lambda_keeps_its_columns(lake, chain):
+    wanted = lake.duckdb.sql(f"SELECT count(*) {chain} AND greatest(a.x, 2) > b.y + c.z").fetchall()
+    lake.run("SET datafusion.sql_parser.dialect = 'duckdb'")
+    try:
+        found = lake.run(f"SELECT count(*) {chain} AND array_any_match([a.x, 2], v -> v > b.y + c.z)")
+    finally:
+        lake.run("SET datafusion.sql_parser.dialect = 'generic'")
+    assert [(found[0][0].as_py(),)] == wanted
+
+
+def test_an_aggregation_is_not_shared_if_only_its_filters_keep_it_from_failing(lake):
+    lake.table("texts", x=[n % 3 for n in range(30)], s=[str(n) if n % 3 else "?" for n in range(30)])
+    sums = "WITH t AS (SELECT x, sum(s::INT) AS v FROM texts GROUP BY x)"
+    found = lake.run(f"{sums} SELECT a.v AS one, b.v AS two FROM t a, t b WHERE a.x = 1 AND b.x = 2")
+    assert found.to_pylist() == [{"one": 145, "two": 155}]

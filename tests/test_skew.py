@@ -121,3 +121,16 @@ DELICATE = {
 @pytest.mark.parametrize("case", DELICATE)
 def test_a_hot_key_changes_no_answer(lake, case):
     lake.agrees(DELICATE[case])
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT count(*), count(b.id) FROM facts a LEFT JOIN half b ON a.missing = b.missing",
+        "SELECT count(*) FROM facts a WHERE EXISTS (SELECT 1 FROM half b WHERE b.hot = a.hot)",
+    ],
+)
+def test_a_key_that_is_frequent_on_both_sides_is_not_copied_in_vain(lake, sql):
+    sql = sql.replace("half", f"(SELECT * FROM facts WHERE id < {ROWS // 2})")
+    lake.agrees(sql)
+    assert max(operator["rows"] for operator in lake.analyzed_operators(sql)) < 10 * ROWS

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::{JoinType, Result, ScalarValue, UnnestOptions};
+use datafusion::common::{JoinType, NullEquality, Result, ScalarValue, UnnestOptions};
 use datafusion::logical_expr::{Operator, ScalarUDF};
 use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column, lit};
@@ -52,18 +52,29 @@ pub(super) fn spread(node: Plan, settings: &Settings, estimator: &mut Estimator)
     else {
         return Ok(node);
     };
-    if estimator.of(join.right()).rows < LEAST_PROBE_ROWS && !settings.spreads_always() {
+    let probe_rows = estimator.of(join.right()).rows;
+    if probe_rows < LEAST_PROBE_ROWS && !settings.spreads_always() {
         return Ok(node);
     }
     let (build_keys, probe_keys): (Vec<_>, Vec<_>) = join.on().iter().cloned().unzip();
     let hot_share = (TOLERATED_EXCESS / (workers - 1) as f64).max(LEAST_HOT_SHARE);
-    let hot = sample::frequent(join.right(), probe_keys.clone(), hot_share, settings);
+    let mut hot = sample::frequent(join.right(), probe_keys.clone(), hot_share, settings);
+    let values = (workers * VALUES_PER_WORKER).min(MOST_VALUES);
+    let matches_null = join.null_aware || join.null_equality() == NullEquality::NullEqualsNull;
+    let can_match = |key: &Vec<ScalarValue>| matches_null || !key.iter().any(ScalarValue::is_null);
+    // Any other join yields a row for each pair, which costs more than the copies.
+    if !hot.is_empty() && !matches!(join.join_type(), JoinType::Inner | JoinType::Right) {
+        let costly_share = probe_rows / (estimator.of(join.left()).rows * values as f64);
+        let costly = sample::frequent(join.left(), build_keys.clone(), costly_share, settings);
+        hot.retain(|key| !can_match(key) || !costly.contains(key));
+    }
     if hot.is_empty() {
         return Ok(node);
     }
-    let values = (workers * VALUES_PER_WORKER).min(MOST_VALUES);
     let name = name_for(&hot);
-    let [is_build_hot, is_probe_hot] = [build_keys, probe_keys].map(|keys| is_among(&keys, &hot));
+    let is_probe_hot = is_among(&probe_keys, &hot);
+    hot.retain(can_match);
+    let is_build_hot = is_among(&build_keys, &hot);
     let build = unnested(with_column(join.left(), &name, copy_hot_keys(), is_build_hot, values)?)?;
     let probe = with_column(join.right(), &name, spread_hot_keys(), is_probe_hot, values)?;
 

@@ -69,6 +69,7 @@ pub fn optimize(
     if let Some(shared) = shared.as_ref().and_then(|shared| run(shared).ok())
         && shared.schema().has_equivalent_names_and_types(optimized.schema()).is_ok()
         && repeats::scan_cost(&shared)? < repeats::scan_cost(&optimized)?
+        && !repeats::may_fail_anew(&shared, &optimized)?
     {
         optimized = shared;
     }

@@ -5,15 +5,15 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{
-    Distinct, LogicalPlan, MaterializedCte, MaterializedCteId, MaterializedCtePlan,
-    MaterializedCteScan, TableScan,
+    Distinct, Expr, ExprSchemable, LogicalPlan, MaterializedCte, MaterializedCteId,
+    MaterializedCtePlan, MaterializedCteScan, Operator, TableScan,
 };
-use flightx_functions::rewrite_plan;
-use flightx_tables::ParquetTable;
+use flightx_functions::{only_overflows, rewrite_plan};
+use flightx_tables::FileTable;
 
 /// A shared subplan is a phase of its own, which costs more than scanning fewer rows again.
 pub(super) const LEAST_ROWS: usize = 100_000;
@@ -24,7 +24,7 @@ const MOST_CANDIDATES: usize = 100;
 fn table_rows(scan: &TableScan) -> usize {
     source_as_provider(&scan.source)
         .ok()
-        .and_then(|table| table.downcast_ref().map(ParquetTable::rows))
+        .and_then(|table| table.downcast_ref().map(FileTable::rows))
         .unwrap_or(0)
 }
 
@@ -46,6 +46,45 @@ pub(super) fn scan_cost(plan: &LogicalPlan) -> Result<f64> {
         values as f64 * FILTERED_SHARE.powi(scan.filters.len().min(3) as i32)
     };
     Ok(scans(plan)?.iter().map(cost).sum())
+}
+
+/// Whether what is shared may meet a value that it refuses, and that the filters of `apart` kept from it.
+pub(super) fn may_fail_anew(shared: &LogicalPlan, apart: &LogicalPlan) -> Result<bool> {
+    let filters = |plan| {
+        Ok::<Vec<_>, DataFusionError>(
+            scans(plan)?.into_iter().flat_map(|scan| scan.filters).collect(),
+        )
+    };
+    let kept = filters(shared)?;
+    if filters(apart)?.iter().all(|filter| kept.contains(filter)) {
+        return Ok(false);
+    }
+    shared.exists(|node| match node {
+        LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(_)) => {
+            node.inputs()[0].exists(may_refuse_a_value)
+        }
+        _ => Ok(false),
+    })
+}
+
+fn may_refuse_a_value(node: &LogicalPlan) -> Result<bool> {
+    let is_text = |value: &Expr| {
+        node.inputs()
+            .iter()
+            .any(|input| value.get_type(input.schema()).is_ok_and(|it| it.is_string()))
+    };
+    let is_picky = |part: &Expr| {
+        Ok(match part {
+            Expr::Cast(cast) => is_text(&cast.expr) && !cast.field.data_type().is_string(),
+            Expr::BinaryExpr(binary) => {
+                matches!(binary.op, Operator::Divide | Operator::Modulo)
+                    && binary.right.as_literal().is_none()
+            }
+            Expr::ScalarFunction(call) => !only_overflows(call.name()),
+            _ => false,
+        })
+    };
+    Ok(node.expressions().iter().any(|expr| expr.exists(is_picky).unwrap_or(true)))
 }
 
 /// Plans are equal whatever their scans read, as long as the names are.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{JoinSide, JoinType, Result, internal_datafusion_err};
 use datafusion::physical_expr::conjunction_opt;
-use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::{Column, case};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
@@ -15,7 +15,7 @@ use datafusion::physical_plan::joins::{
 };
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use super::graph::{Set, Tree, is_within, substituted};
+use super::graph::{Condition, Set, Tree, is_within, substituted};
 use super::model::Model;
 use crate::plan::{Expr, Plan};
 
@@ -37,13 +37,33 @@ fn placed(expr: &Expr, columns: &[usize]) -> Result<Expr> {
     })
 }
 
+/// AND computes both of its sides. So a condition that may fail, and was written above another, gets only the
+/// rows that the other passes.
+fn all_of(conditions: Vec<&Condition>) -> Result<Option<Expr>> {
+    let first_step = conditions.first().map(|first| first.step);
+    let (guarded, open): (Vec<_>, Vec<_>) =
+        conditions.into_iter().partition(|it| it.may_fail && Some(it.step) != first_step);
+    let Some(open) = conjunction_opt(open.into_iter().map(|it| Arc::clone(&it.expr))) else {
+        return Ok(None);
+    };
+    let only_if =
+        |guard: Expr, next: &Condition| case(None, vec![(guard, Arc::clone(&next.expr))], None);
+    match guarded.is_empty() {
+        true => Ok(Some(open)),
+        // The others also stand alone, where a range join can find them.
+        false => {
+            Ok(conjunction_opt([Arc::clone(&open), guarded.into_iter().try_fold(open, only_if)?]))
+        }
+    }
+}
+
 impl Built {
     pub fn placed(&self, expr: &Expr) -> Result<Expr> {
         placed(expr, &self.columns)
     }
 
-    fn filtered(mut self, conditions: Vec<Expr>) -> Result<Self> {
-        if let Some(condition) = conjunction_opt(conditions) {
+    fn filtered(mut self, conditions: Vec<&Condition>) -> Result<Self> {
+        if let Some(condition) = all_of(conditions)? {
             self.plan = Arc::new(FilterExec::try_new(self.placed(&condition)?, self.plan)?);
         }
         Ok(self)
@@ -85,7 +105,7 @@ pub(super) fn build(tree: &Tree, model: &Model) -> Result<Built> {
                 .conditions
                 .iter()
                 .filter(|it| it.needs == built.set && input.attachment.is_none());
-            let own = own.map(|condition| Arc::clone(&condition.expr)).collect();
+            let own = own.collect();
             built.filtered(own)
         }
         Tree::Join(left, right) => {
@@ -108,7 +128,7 @@ fn join(left: Built, right: Built, model: &Model) -> Result<Built> {
     };
     let conditions = graph.conditions.iter().filter(|condition| is_new(condition.needs));
     if let Some(attachment) = attachment {
-        let after = conditions.map(|condition| Arc::clone(&condition.expr)).collect();
+        let after = conditions.collect();
         return joined(left, right, attachment.kind, &attachment.keys, attachment.filter.clone())?
             .filtered(after);
     }
@@ -126,10 +146,10 @@ fn join(left: Built, right: Built, model: &Model) -> Result<Built> {
         match &condition.sides {
             Some([a, b]) if fits(a, b) => keys.push((Arc::clone(&a.0), Arc::clone(&b.0))),
             Some([a, b]) if fits(b, a) => keys.push((Arc::clone(&b.0), Arc::clone(&a.0))),
-            _ => others.push(Arc::clone(&condition.expr)),
+            _ => others.push(condition),
         }
     }
-    joined(left, right, JoinType::Inner, &keys, conjunction_opt(others))
+    joined(left, right, JoinType::Inner, &keys, all_of(others)?)
 }
 
 fn joined(

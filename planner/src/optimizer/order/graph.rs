@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
+use datafusion::common::{JoinSide, JoinType, NullEquality, Result, internal_err};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column};
-use datafusion::physical_expr::split_conjunction;
 use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{HigherOrderFunctionExpr, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::utils::JoinFilter;
@@ -21,6 +21,9 @@ use datafusion::physical_plan::projection::ProjectionExec;
 
 use crate::optimizer::failures::may_refuse_a_value;
 use crate::plan::{Expr, Plan};
+
+/// Each projection can double the expressions that stand for its columns.
+const MOST_PARTS: usize = 64;
 
 /// Some of the inputs, one bit for each.
 pub(super) type Set = u128;
@@ -64,6 +67,9 @@ pub(super) struct Condition {
     pub needs: Set,
     /// For an equality that a hash join can do: each side, with what must have been joined to compute it.
     pub sides: Option<[(Expr, Set); 2]>,
+    /// Rises with each join or filter of the written plan.
+    pub step: usize,
+    pub may_fail: bool,
 }
 
 #[derive(Default)]
@@ -98,6 +104,24 @@ impl Join<'_> {
     }
 }
 
+fn must_stay(expr: &Expr) -> bool {
+    is_volatile(expr) || has_lambda(expr)
+}
+
+/// Its variables are numbered after the columns of its input, and so fit no other input.
+fn has_lambda(expr: &Expr) -> bool {
+    expr.exists(|part| Ok(part.is::<HigherOrderFunctionExpr>())).unwrap_or(true)
+}
+
+fn is_huge(expr: &Expr) -> bool {
+    let mut parts = 0;
+    let counted = expr.exists(|_| {
+        parts += 1;
+        Ok(parts > MOST_PARTS)
+    });
+    counted.unwrap_or(true)
+}
+
 fn as_join(node: &Plan) -> Option<Join<'_>> {
     let join = if let Some(join) = node.downcast_ref::<HashJoinExec>() {
         let is_plain = !join.null_aware && join.null_equality() == NullEquality::NullEqualsNothing;
@@ -129,18 +153,18 @@ fn as_join(node: &Plan) -> Option<Join<'_>> {
         .flat_map(|(left, right)| [left, right])
         .chain(join.filter.map(JoinFilter::expression));
     let can_move = !matches!(join.kind, JoinType::Full | JoinType::LeftMark | JoinType::RightMark);
-    (can_move && node.fetch().is_none() && !exprs.any(is_volatile)).then_some(join)
+    (can_move && node.fetch().is_none() && !exprs.any(must_stay)).then_some(join)
 }
 
 /// Whether `node` is a join that can be moved, perhaps below filters and projections.
 pub(super) fn is_joins(node: &Plan) -> bool {
     let passes = if let Some(filter) = node.downcast_ref::<FilterExec>() {
-        node.fetch().is_none() && !is_volatile(filter.predicate())
+        node.fetch().is_none() && !must_stay(filter.predicate())
     } else if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
         // Anything larger is computed where it was written, and not once for each use.
         let is_simple =
             |expr: &Expr| expr.children().iter().all(|child| child.children().is_empty());
-        projection.expr().iter().all(|item| is_simple(&item.expr) && !is_volatile(&item.expr))
+        projection.expr().iter().all(|item| is_simple(&item.expr) && !must_stay(&item.expr))
     } else {
         return as_join(node).is_some();
     };
@@ -164,6 +188,9 @@ pub(super) fn has_cross_product(node: &Plan) -> bool {
 
 /// `expr` with each column in it replaced.
 pub fn substituted(expr: &Expr, replace: impl Fn(&Column) -> Expr) -> Result<Expr> {
+    if has_lambda(expr) {
+        return internal_err!("a lambda cannot be moved");
+    }
     let swap = |part: Expr| {
         Ok(part.downcast_ref().map(&replace).map_or(Transformed::no(part), Transformed::yes))
     };
@@ -196,7 +223,7 @@ impl Graph {
             .fold(0, |set, column| set | 1 << self.columns[column.index()].1)
     }
 
-    /// `None` if there are more inputs than a set can hold.
+    /// `None` if there are more inputs than a set can hold, or a column is computed in too many steps.
     pub fn add(&mut self, node: &Plan) -> Result<Option<Part>> {
         if !is_joins(node) {
             return Ok(self.add_input(node));
@@ -215,7 +242,7 @@ impl Graph {
                 .map(|item| over(&item.expr, &part.outputs))
                 .collect::<Result<_>>()?;
         }
-        Ok(Some(part))
+        Ok((!part.outputs.iter().any(is_huge)).then_some(part))
     }
 
     fn add_input(&mut self, plan: &Plan) -> Option<Part> {
@@ -283,18 +310,23 @@ impl Graph {
             Arc::clone(&sides[1].0),
         ));
         self.conditions.push(Condition {
+            may_fail: may_refuse_a_value(&(Arc::clone(&expr) as Expr), &self.schema()),
             expr,
             needs: sides[0].1 | sides[1].1,
             sides: Some(sides),
+            step: self.conditions.len(),
         });
     }
 
     fn add_conditions(&mut self, conjunction: &Expr, written: Set) {
+        let step = self.conditions.len();
         for expr in split_conjunction(conjunction) {
             self.conditions.push(Condition {
                 expr: Arc::clone(expr),
                 needs: self.needed_for(expr, written),
                 sides: None,
+                step,
+                may_fail: may_refuse_a_value(expr, &self.schema()),
             });
         }
     }
