@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+from buckets import bucket, endpoint, environment, proxy  # noqa: F401
 from flights import drop_all
 from sql_cases import Lake
 from support import BINARY, DEADLINE_SECONDS, Cluster

@@ -1,5 +1,7 @@
 """Runs SQL on three workers over tables that a test writes, and compares the rows."""
 
+import json
+
 import duckdb
 import pyarrow as pa
 import pyarrow.flight as flight
@@ -57,6 +59,13 @@ class Lake:
         with pytest.raises((flight.FlightError, pa.ArrowException)) as raised:
             self.run(sql)
         return str(raised.value).split(". Detail: ")[0].split(". gRPC client debug")[0]
+
+    def warnings(self, sql):
+        """Those that come with the statement's answer, as one text."""
+        info = self.client.get_flight_info(flight.FlightDescriptor.for_command(sql))
+        for endpoint in info.endpoints:
+            self.client.do_get(endpoint.ticket).read_all()
+        return "\n".join(json.loads(info.app_metadata).get("warnings", []))
 
     def close(self):
         for name in self.names:

@@ -174,8 +174,8 @@ def test_ten_thousand_files():
         ("bad.parquet", lambda good: good[: len(good) // 2], "cut off"),
         ("bad.parquet", lambda good: b"<html>Not Found</html>", "not a Parquet file"),
         ("bad.parquet", lambda good: good[:4] + b"\xff" * 200 + good[204:], "cannot read"),
-        ("bad.csv", lambda good: b"n\n1\n", "flightx reads Parquet"),
-        ("bad.json", lambda good: b'{"n": 1}\n', "flightx reads Parquet"),
+        ("bad.csv", lambda good: b"n\n1\n", "is CSV, in a table that is read as Parquet"),
+        ("bad.json", lambda good: b'{"n": 1}\n', "is JSON, in a table that is read as Parquet"),
     ],
     ids=["empty", "cut", "html", "page", "csv", "json"],
 )
@@ -190,8 +190,7 @@ def test_a_bad_file_among_good_ones_is_named(name, damage, cause):
 def test_paths_that_lead_nowhere_are_named():
     assert "lake/*.parquet" in error("SELECT * FROM 'lake/*.parquet'")
     assert "gone.parquet" in error("SELECT * FROM 'gone.parquet'")
-    Path("t.csv").write_text("n\n1\n")
-    assert "flightx reads Parquet" in run("SELECT 1", "t.csv").stderr.decode()
+    assert "gone.csv" in run("SELECT 1", "gone.csv").stderr.decode()
 
 
 def test_a_file_that_a_worker_cannot_see_is_named(cluster, tmp_path):

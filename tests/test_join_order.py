@@ -199,14 +199,20 @@ def test_a_lambda_keeps_its_columns(lake, chain):
     wanted = lake.duckdb.sql(f"SELECT count(*) {chain} AND greatest(a.x, 2) > b.y + c.z").fetchall()
     lake.run("SET datafusion.sql_parser.dialect = 'duckdb'")
     try:
-        found = lake.run(f"SELECT count(*) {chain} AND array_any_match([a.x, 2], v -> v > b.y + c.z)")
+        found = lake.run(
+            f"SELECT count(*) {chain} AND array_any_match([a.x, 2], v -> v > b.y + c.z)"
+        )
     finally:
         lake.run("SET datafusion.sql_parser.dialect = 'generic'")
     assert [(found[0][0].as_py(),)] == wanted
 
 
 def test_an_aggregation_is_not_shared_if_only_its_filters_keep_it_from_failing(lake):
-    lake.table("texts", x=[n % 3 for n in range(30)], s=[str(n) if n % 3 else "?" for n in range(30)])
+    lake.table(
+        "texts", x=[n % 3 for n in range(30)], s=[str(n) if n % 3 else "?" for n in range(30)]
+    )
     sums = "WITH t AS (SELECT x, sum(s::INT) AS v FROM texts GROUP BY x)"
-    found = lake.run(f"{sums} SELECT a.v AS one, b.v AS two FROM t a, t b WHERE a.x = 1 AND b.x = 2")
+    found = lake.run(
+        f"{sums} SELECT a.v AS one, b.v AS two FROM t a, t b WHERE a.x = 1 AND b.x = 2"
+    )
     assert found.to_pylist() == [{"one": 145, "two": 155}]

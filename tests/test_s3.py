@@ -3,73 +3,18 @@
 Every client is given that endpoint and keys of its own, so none looks for either elsewhere.
 """
 
-import io
 import os
-import uuid
 from datetime import date
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
-import boto3
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-from moto.server import ThreadedMotoServer
-from one_statement import error, rows
+from buckets import KEY, SECRET, TOKEN, Bucket
+from delta_logs import actions, delete_rows
+from deltalake import DeltaTable, write_deltalake
+from one_statement import error, rows, run
 from replacing import read_across, version, versions_in
-
-KEY, SECRET, TOKEN = "key-of-the-test", "secret-of-the-test", "token-of-the-test"
-
-
-@pytest.fixture(scope="module")
-def endpoint():
-    server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
-    server.start()
-    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    server.stop()
-
-
-@pytest.fixture(autouse=True)
-def environment(endpoint, tmp_path, monkeypatch):
-    for name in list(os.environ):
-        if name.startswith(("AWS_", "FLIGHTX_S3_")) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
-
-
-class Bucket:
-    def __init__(self, endpoint):
-        self.name = f"bucket-{uuid.uuid4().hex}"
-        self.url = f"s3://{self.name}"
-        session = boto3.Session(KEY, SECRET, region_name="us-east-1")
-        self.client = session.client("s3", endpoint_url=endpoint)
-        self.client.create_bucket(Bucket=self.name)
-
-    def put_bytes(self, key, body):
-        self.client.put_object(Bucket=self.name, Key=key, Body=body)
-
-    def put(self, key, **columns):
-        body = io.BytesIO()
-        pq.write_table(pa.table(columns), body)
-        self.put_bytes(key, body.getvalue())
-
-    def read(self, key):
-        body = self.client.get_object(Bucket=self.name, Key=key)["Body"].read()
-        return pq.read_table(pa.BufferReader(body))
-
-    def list(self, prefix):
-        found = self.client.list_objects_v2(Bucket=self.name, Prefix=prefix)
-        return [item["Key"] for item in found.get("Contents", [])]
-
-
-@pytest.fixture
-def bucket(endpoint, environment):
-    return Bucket(endpoint)
 
 
 def test_files_folders_and_globs(bucket):
@@ -109,7 +54,7 @@ def test_errors_name_the_url(bucket):
         assert url in error(f"SELECT * FROM '{url}'")
 
 
-def test_a_refusal_shows_no_credential(monkeypatch):
+def test_a_refusal_shows_no_credential(environment, monkeypatch):
     signatures = []
 
     class Refuser(BaseHTTPRequestHandler):
@@ -203,3 +148,34 @@ def test_an_object_that_is_replaced_under_a_scan_is_named_and_never_mixed(bucket
     assert f"{table} is not the file that the query was planned for" in failure
     bucket.put_bytes("t.parquet", version(3, rows=2000))
     assert versions_in(server, table) == {3}
+
+
+def test_text_files_appends_and_partitions(bucket):
+    target = f"'{bucket.url}/t/'"
+    for values, option in [("(1, 1), (2, 2)", "append true"), ("(1, 3)", "overwrite 'partitions'")]:
+        query = f"SELECT * FROM (VALUES {values}) t (k, n)"
+        rows(f"COPY ({query}) TO {target} PARTITIONED BY (k) OPTIONS (format csv, {option})")
+    assert rows(f"SELECT k, n FROM {target} ORDER BY k") == [(1, 3), (2, 2)]
+    assert len(bucket.list("")) == 2
+
+
+def test_a_delta_table(bucket, tmp_path):
+    table = tmp_path / "delta"
+    write_deltalake(table, pa.table({"n": range(10), "k": ["a b"] * 10}), partition_by=["k"])
+    DeltaTable(table).create_checkpoint()
+    DeltaTable(table).delete("n < 3")
+    delete_rows(table, actions(table, "add")[-1], [0], "u")
+    for file in filter(lambda path: path.is_file(), table.rglob("*")):
+        bucket.put_bytes(f"my lake/{file.relative_to(table)}", file.read_bytes())
+    url = f"{bucket.url}/my lake"
+    assert rows(f"SELECT min(k), sum(n) FROM '{url}' WHERE n > 0") == [("a b", 39)]
+    assert b"deleted rows" in run(f"SELECT sum(n) FROM '{url}/k=a%20b'").stderr
+    assert "Delta" in error(f"COPY (SELECT 1) TO '{url}/new/'")
+
+
+def test_a_key_with_an_empty_name_is_read(bucket):
+    for number, key in enumerate(["t/a.parquet", "t//b.parquet", "t/x///c.parquet"]):
+        bucket.put(key, n=[10**number])
+    bucket.put_bytes("t/y//", b"")
+    assert rows(f"SELECT sum(n) FROM '{bucket.url}/t'") == [(111,)]
+    assert "t//b.parquet" in error(f"COPY (SELECT 1) TO '{bucket.url}/t/' OPTIONS (overwrite true)")

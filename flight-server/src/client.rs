@@ -234,6 +234,11 @@ impl Rows {
         self.notes.query_id.as_deref()
     }
 
+    /// What the user should know about the statement, such as that deleted rows may be among its result.
+    pub fn warnings(&self) -> &[String] {
+        &self.notes.warnings
+    }
+
     /// Whether this is the one row and column of EXPLAIN.
     pub fn is_plan(&self) -> bool {
         self.notes.plan

@@ -153,6 +153,9 @@ impl From<DataFusionError> for Error {
         if let Some(message) = flightx_runtime::explain_far_date(error.find_root()) {
             return Self::invalid(message);
         }
+        if let Some(message) = flightx_tables::outage_behind(&error) {
+            return Self::unavailable(message);
+        }
         match error.find_root() {
             DataFusionError::SQL(cause, _) => (**cause).clone().into(),
             DataFusionError::Plan(text)

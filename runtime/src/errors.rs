@@ -8,6 +8,7 @@ use std::panic::AssertUnwindSafe;
 use datafusion::common::{DataFusionError, Result};
 use flightx_exchange::internal::panic_text;
 use flightx_exchange::{Error, ErrorKind, SpillStore};
+use flightx_tables::outage_behind;
 use futures::FutureExt;
 
 use crate::compat;
@@ -52,6 +53,9 @@ pub fn to_exchange_error(error: &DataFusionError) -> Error {
         && let Some(passed_on) = cause.downcast_ref::<Error>()
     {
         return passed_on.clone();
+    }
+    if let Some(message) = outage_behind(error) {
+        return Error::new(ErrorKind::Unavailable, message);
     }
     if let Some(cause) = NoDisk::behind(root) {
         return Error::new(ErrorKind::Exhausted, cause.to_string());

@@ -27,6 +27,7 @@ mod rewrite;
 mod size;
 mod statement;
 mod syntax;
+mod uploads;
 mod walk;
 
 pub use language::with_language;
@@ -39,3 +40,4 @@ pub use statement::{
     ExchangeSpec, Explain, Format, INTERNAL_PREFIX, Listing, MAX_SQL_BYTES, Partitioning,
     Statement, Syntax, check_length, for_display, parse, too_deep,
 };
+pub use uploads::{insert_of, table_named};

@@ -16,7 +16,7 @@ use flightx_tables::copy::{CopyRequest, CopyTarget};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use crate::bind::{Binder, Catalog, Naming, Provider, at_name, is_clash, reword};
+use crate::bind::{Binder, Catalog, Naming, Provider, at_name, is_clash, reword, type_named};
 use crate::options::{option, unquote};
 use crate::statement::Syntax;
 use crate::syntax::{is_safe_to_clone, select_all, table_factor};
@@ -68,7 +68,7 @@ async fn plan_copy(
     let request =
         CopyRequest::new(access, &copy.target, keys, copy.stored_as.as_deref(), &options)?;
     let query = plan_ordinary(state, access, source_of(copy.source)?).await?;
-    let target = request.for_query(query.schema().inner())?;
+    let target = request.for_query(&query)?;
     Ok(Planned::Copy { query, target: Box::new(target) })
 }
 
@@ -114,8 +114,14 @@ pub(crate) async fn plan_with(
         if let ast::Statement::CreateView(_) = core {
             definition = Some(core.to_string());
         }
+        // The server knows from `Syntax::is_temporary` where to put it.
+        if let ast::Statement::CreateView(ast::CreateView { temporary, .. })
+        | ast::Statement::CreateTable(ast::CreateTable { temporary, .. }) = core
+        {
+            *temporary = false;
+        }
         clauses::honour_or_refuse(core, state)?;
-        catalog.load(access, core).await?;
+        catalog.load(access, core, type_named).await?;
         may_retry = is_safe_to_clone(core);
     }
     // DataFusion allows no two columns of one name, and cannot always tell an alias from a column of
@@ -132,7 +138,15 @@ pub(crate) async fn plan_with(
     }
     let mut plan = planned.map_err(|failure| failure.error)?;
     match &mut plan {
-        LogicalPlan::Ddl(DdlStatement::CreateView(view)) => view.definition = definition,
+        LogicalPlan::Ddl(DdlStatement::CreateView(view)) => {
+            view.definition = definition;
+            view.or_replace |= catalog.gives_way(&view.name);
+        }
+        LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table))
+            if catalog.gives_way(&table.name) =>
+        {
+            (table.or_replace, table.if_not_exists) = (true, false);
+        }
         // One of these names the folder for spill files.
         LogicalPlan::Statement(PlanStatement::SetVariable(set))
             if access.is_restricted() && set.variable.starts_with("datafusion.runtime.") =>

@@ -15,15 +15,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
+use futures::TryStreamExt;
 use object_store::path::Path as StorePath;
 use object_store::{
     GetOptions, OBJECT_STORE_COALESCE_DEFAULT, ObjectMeta, ObjectStore, coalesce_ranges,
 };
 use parking_lot::Mutex;
+
+use crate::outage::outage_behind;
+use crate::s3::real_key;
 
 /// The local file system, or one bucket.
 #[derive(Clone, Debug)]
@@ -37,7 +41,7 @@ impl Store {
         Ok(Self { objects: runtime.object_store(url)?, url: url.clone() })
     }
 
-    fn is_disk(&self) -> bool {
+    pub fn is_disk(&self) -> bool {
         self.url.as_str().starts_with("file:")
     }
 
@@ -48,7 +52,7 @@ impl Store {
 
 /// A file's name for messages: `/path`, or `s3://bucket/key`.
 pub fn full_name(store: &ObjectStoreUrl, path: &StorePath) -> String {
-    format!("{}{path}", store.as_str().trim_start_matches("file://"))
+    format!("{}{}", store.as_str().trim_start_matches("file://"), real_key(path.as_ref()))
 }
 
 /// Whether a file on a disk may have another stamp than the one that was listed.
@@ -99,7 +103,9 @@ impl OpenFile {
             Copies::Refused => false,
             Copies::OlderThan(query_began) => changed_at(found)? < query_began,
         };
-        if found.len() != listed.size || (meta.e_tag != listed.e_tag && !is_old_copy) {
+        // A Delta table's log has no stamps, and its files are never written again.
+        let has_other_stamp = listed.e_tag.is_some() && meta.e_tag != listed.e_tag;
+        if found.len() != listed.size || (has_other_stamp && !is_old_copy) {
             return Err(changed(&name));
         }
         Ok(Self { name, meta, source: Source::Disk(Arc::new(file)) })
@@ -139,14 +145,31 @@ impl OpenFile {
         }
     }
 
+    /// The store's client gives up on a download that has taken long, however well it went. So as long as
+    /// bytes arrive, it is asked again for the rest.
     async fn fetch(&self, objects: &dyn ObjectStore, range: Range<u64>) -> Result<Bytes> {
-        let options = GetOptions::new().with_range(Some(range));
-        let options = options.with_if_match(self.meta.e_tag.clone());
-        let bytes = async { objects.get_opts(&self.meta.location, options).await?.bytes().await };
-        bytes.await.map_err(|error| match error {
-            object_store::Error::Precondition { .. } => changed(&self.name),
-            other => other.into(),
-        })
+        let mut bytes =
+            BytesMut::with_capacity((range.end.min(self.size()) - range.start) as usize);
+        loop {
+            let before = bytes.len();
+            let options =
+                GetOptions::new().with_range(Some(range.start + before as u64..range.end));
+            let options = options.with_if_match(self.meta.e_tag.clone());
+            let download = async {
+                let mut pieces =
+                    objects.get_opts(&self.meta.location, options).await?.into_stream();
+                while let Some(piece) = pieces.try_next().await? {
+                    bytes.extend_from_slice(&piece);
+                }
+                Ok(())
+            };
+            match download.await {
+                Ok(()) => return Ok(bytes.freeze()),
+                Err(object_store::Error::Precondition { .. }) => return Err(changed(&self.name)),
+                Err(error) if bytes.len() > before && outage_behind(&error).is_some() => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
     }
 }
 

@@ -21,6 +21,8 @@ use futures::FutureExt;
 use object_store::ObjectMeta;
 use twox_hash::XxHash3_64;
 
+use crate::annotations::{self, Annotations};
+use crate::facts::{Cuts, FileFacts, Reading};
 use crate::file::{Copies, OpenFile, Store};
 use crate::intervals;
 use crate::kinds::text_format;
@@ -39,7 +41,8 @@ pub(crate) struct Footer {
     pub fields: Fields,
     /// One column for each of `fields`.
     pub statistics: Statistics,
-    pub facts: Arc<FooterFacts>,
+    pub facts: Arc<FileFacts>,
+    pub annotations: Annotations,
 }
 
 impl Footer {
@@ -49,17 +52,8 @@ impl Footer {
         // A footer counts the NULLs of leaves, not those of a list or a struct.
         let is_leaf = !self.fields[column].data_type().is_nested();
         let nulls = self.statistics.column_statistics[column].null_count;
-        rows == Precision::Exact(0) || (is_leaf && nulls == rows)
+        rows == Precision::Exact(0) || (is_leaf && nulls == rows && rows.is_exact() == Some(true))
     }
-}
-
-/// What goes with a file through DataFusion's plans, as an extension of its `PartitionedFile`.
-#[derive(Debug)]
-pub(crate) struct FooterFacts {
-    /// A part of the file's version.
-    pub checksum: u64,
-    /// Where the file can be cut into splits.
-    pub row_group_starts: Vec<u64>,
 }
 
 /// Reads the footer of a file that has just been listed.
@@ -94,8 +88,13 @@ pub(crate) async fn read(
     match (start.as_ref(), text_format(&shown)) {
         (b"PAR1", _) => plan_err!("'{shown}' is cut off or damaged: {cause}"),
         (b"PARE", _) => plan_err!("'{shown}' is encrypted, which flightx cannot read"),
-        (_, Some(format)) => plan_err!("'{shown}' is {format}, and flightx reads Parquet only"),
-        (_, None) => plan_err!("'{shown}' is not a Parquet file, and flightx reads Parquet only"),
+        (_, Some(format)) => plan_err!(
+            "'{shown}' is {format}, in a table that is read as Parquet; pick the files of one kind with a glob, or use {}",
+            format.function()
+        ),
+        (_, None) => plan_err!(
+            "'{shown}' is not a Parquet file; if it is text, read it with read_csv or read_json"
+        ),
     }
 }
 
@@ -139,8 +138,18 @@ async fn decode(file: &OpenFile, binary_as_string: bool) -> Result<Footer> {
     let starts = first_columns.map(|column| {
         column.dictionary_page_offset().unwrap_or(column.data_page_offset()).max(0) as u64
     });
-    let facts = Arc::new(FooterFacts { checksum, row_group_starts: starts.collect() });
-    Ok(Footer { fields, statistics, facts })
+    let facts = FileFacts {
+        checksum: Some(checksum),
+        cuts: Cuts::At(starts.collect()),
+        reading: Reading::AllRows,
+    };
+    let fields = annotations::in_seconds_again(fields, file);
+    Ok(Footer {
+        fields,
+        statistics,
+        facts: Arc::new(facts),
+        annotations: annotations::of(file.schema_descr()),
+    })
 }
 
 fn table_fields(stored: &Schema, binary_as_string: bool) -> Fields {
@@ -157,7 +166,7 @@ fn table_fields(stored: &Schema, binary_as_string: bool) -> Fields {
     stored.fields().iter().map(convert).collect()
 }
 
-fn table_type(stored: &DataType, binary_as_string: bool) -> DataType {
+pub(crate) fn table_type(stored: &DataType, binary_as_string: bool) -> DataType {
     use DataType::*;
     match stored {
         // A pandas category has keys just wide enough for its own file.

@@ -3,7 +3,7 @@
 //! DataFusion's own cache goes by the path, the size and the time of modification. That takes a
 //! file for the one that it replaced under `cp -p`, or for its namesake in another bucket. Here the
 //! key is the store, the path, and all that the node knows of the file. A scan that doubts some float
-//! columns gets a footer of its own, which is kept under those doubts.
+//! columns, or renames any, gets a footer of its own, which is kept under those edits.
 
 use std::sync::Arc;
 
@@ -14,6 +14,7 @@ use datafusion::parquet::file::metadata::ParquetMetaData;
 
 use crate::file::OpenFile;
 use crate::floats::Doubts;
+use crate::renames::Renames;
 
 const LIMIT_BYTES: usize = 50 << 20;
 
@@ -27,7 +28,14 @@ struct Key {
     modified_nanos: Option<i64>,
     /// An object's ETag, or a disk file's stamp.
     tag: Option<String>,
-    doubts: Arc<Doubts>,
+    edits: Arc<Edits>,
+}
+
+/// How one scan changes the footers that it is given.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Edits {
+    pub renames: Option<Renames>,
+    pub doubts: Doubts,
 }
 
 #[derive(Clone, Debug)]
@@ -51,23 +59,23 @@ impl std::fmt::Debug for FooterCache {
 }
 
 impl FooterCache {
-    pub(crate) fn get(&self, file: &OpenFile, doubts: &Arc<Doubts>) -> Option<CachedFooter> {
-        self.0.get(&Key::of(file, doubts))
+    pub(crate) fn get(&self, file: &OpenFile, edits: &Arc<Edits>) -> Option<CachedFooter> {
+        self.0.get(&Key::of(file, edits))
     }
 
-    pub(crate) fn put(&self, file: &OpenFile, doubts: &Arc<Doubts>, footer: CachedFooter) {
-        self.0.put(&Key::of(file, doubts), footer);
+    pub(crate) fn put(&self, file: &OpenFile, edits: &Arc<Edits>, footer: CachedFooter) {
+        self.0.put(&Key::of(file, edits), footer);
     }
 }
 
 impl Key {
-    fn of(file: &OpenFile, doubts: &Arc<Doubts>) -> Self {
+    fn of(file: &OpenFile, edits: &Arc<Edits>) -> Self {
         Self {
             full_name: file.name().to_owned(),
             size: file.size(),
             modified_nanos: file.meta().last_modified.timestamp_nanos_opt(),
             tag: file.meta().e_tag.clone(),
-            doubts: Arc::clone(doubts),
+            edits: Arc::clone(edits),
         }
     }
 }

@@ -24,13 +24,40 @@ pub fn parquet_stem(name: &str) -> Option<&str> {
     PARQUET.contains(&extension.as_str()).then(|| without_codec(stem))
 }
 
-/// The name of the text format that the extension stands for, if any.
-pub fn text_format(name: &str) -> Option<&'static str> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TextFormat {
+    Csv,
+    Json,
+}
+
+impl TextFormat {
+    /// The function of SQL that reads it.
+    pub fn function(self) -> &'static str {
+        match self {
+            Self::Csv => "read_csv",
+            Self::Json => "read_json",
+        }
+    }
+}
+
+impl std::fmt::Display for TextFormat {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if *self == Self::Csv { "CSV" } else { "JSON" })
+    }
+}
+
+/// The text format that the extension stands for, if any.
+pub fn text_format(name: &str) -> Option<TextFormat> {
     match split_extension(without_codec(name)).1.as_str() {
-        "csv" | "tsv" => Some("CSV"),
-        "json" | "jsonl" | "ndjson" => Some("JSON"),
+        "csv" | "tsv" => Some(TextFormat::Csv),
+        "json" | "jsonl" | "ndjson" => Some(TextFormat::Json),
         _ => None,
     }
+}
+
+/// `trips` for `trips.csv.gz`, and `None` for a name with no extension of a text format.
+pub(crate) fn text_stem(name: &str) -> Option<&str> {
+    text_format(name).map(|_| split_extension(without_codec(name)).0)
 }
 
 /// Whether a file or folder is hidden. Spark and Hive hide names with `_` too, but `_id=7` is a

@@ -1,10 +1,10 @@
-//! People's Parquet: finding it, reading it as tables, and writing it.
+//! People's files: finding them, reading them as tables, and writing them.
 //!
 //! ```text
-//! location -> listing -> footer -> snapshot (unite, hive) -> table     planning, on the coordinator
-//! split -> reader (footer_cache, floats) -> file -> conform            scanning, on any node
-//! copy::target (on the coordinator) and copy::write (on the workers)   writing
-//! spool                                                                the files of task retry
+//! location -> listing -> source (footer | text | delta) -> snapshot -> table   planning, on the coordinator
+//! split -> reader (footer_cache, floats, renames, conform) | text -> file      scanning, on any node
+//! copy::target (on the coordinator) and copy::write (on the workers)           writing
+//! stores, s3, spool                                                            where the bytes are
 //! ```
 //!
 //! Every path that SQL names passes through [`Access`]. Nothing here knows of SQL text, fragments
@@ -14,10 +14,12 @@
 //! modules that they all use: `names` and `units`. Its items are not a stable API.
 
 mod access;
-mod aws;
+mod annotations;
 mod conform;
 pub mod copy;
+mod delta;
 mod discover;
+mod facts;
 mod file;
 mod floats;
 mod footer;
@@ -30,26 +32,35 @@ mod lists;
 mod location;
 pub mod names;
 mod nested;
+mod outage;
 mod reader;
+mod renames;
 mod repair;
+mod s3;
 mod snapshot;
+mod source;
 mod split;
 mod spool;
 mod statistics;
 mod stores;
 mod table;
+mod table_formats;
 #[cfg(test)]
 mod tests;
+mod text;
 mod unite;
 pub mod units;
 
 pub use access::Access;
-pub use discover::{discover, name_of};
+pub use discover::{Discovered, discover, name_of};
 pub use file::full_name;
 pub use footer_cache::FooterCache;
-pub use kinds::{parquet_stem, text_format};
-pub use reader::ready_to_read;
+pub use kinds::{TextFormat, parquet_stem, text_format};
+pub use outage::outage_behind;
+pub use reader::{ready_to_read, ready_to_send};
+pub use source::ReadAs;
 pub use split::Split;
 pub use spool::{SpoolFile, SpoolFolder};
 pub use stores::object_stores;
-pub use table::ParquetTable;
+pub use table::FileTable;
+pub use text::{TextOptions, write};

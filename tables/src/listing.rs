@@ -18,8 +18,10 @@ use crate::access::{Access, read_refused};
 use crate::file::{blocking, stamp, unreadable};
 use crate::kinds::{is_companion, is_hidden};
 use crate::location::{Location, Progress, follow_links, store_path};
+use crate::table_formats::{self, MARKS, TableFormat};
 
-/// Lies in a folder while a COPY swaps its files, and stays if the COPY dies then.
+/// Lies in a folder while a COPY swaps its files, and stays if the COPY dies then. A COPY that keeps some
+/// of the old files adds its id to the name, since another may be doing the same.
 pub(crate) const COMMIT_MARKER: &str = "_flightx_incomplete";
 
 /// Rises before each commit removes its marker. A listing that took longer than a whole commit
@@ -38,27 +40,36 @@ pub(crate) struct Entry {
 }
 
 #[derive(Default)]
-struct Listing {
-    entries: Vec<Entry>,
+pub(crate) struct Listing {
+    pub entries: Vec<Entry>,
+    /// The folders at or below the root that belong to a table format. Each is empty or ends in a slash.
+    pub tables: Vec<(String, TableFormat)>,
     is_incomplete: bool,
 }
 
-/// Never returns an empty list.
+impl Listing {
+    pub fn is_of_delta_table(&self) -> bool {
+        self.tables.contains(&(String::new(), TableFormat::Delta))
+    }
+}
+
+/// With `stops_at_delta`, a root that turns out to be a Delta table is listed no further.
 pub(crate) async fn list(
     store: &Arc<dyn ObjectStore>,
     access: &Access,
     location: &Location,
-) -> Result<Vec<Entry>> {
+    stops_at_delta: bool,
+) -> Result<Listing> {
     let written = &location.written;
     let mut polls = 0;
-    let mut entries = loop {
+    let mut listing = loop {
         let commits = COMMITS.load(Ordering::SeqCst);
         let listing = if location.bucket.is_some() {
-            list_bucket(store, access, location).await?
+            list_bucket(store, access, location, stops_at_delta).await?
         } else {
             let access = access.clone();
             let location = location.clone();
-            blocking(move || list_local(&access, &location)).await?
+            blocking(move || list_local(&access, &location, stops_at_delta)).await?
         };
         polls += 1;
         if listing.is_incomplete {
@@ -70,23 +81,18 @@ pub(crate) async fn list(
             }
             tokio::time::sleep(COMMIT_POLL).await;
         } else if commits == COMMITS.load(Ordering::SeqCst) || polls >= COMMIT_POLLS {
-            break listing.entries;
+            break listing;
         }
     };
-    if entries.is_empty() {
-        return match location.glob.is_empty() {
-            true => plan_err!("no Parquet files found in '{written}'"),
-            false => plan_err!("no files match '{written}'"),
-        };
-    }
-    entries.sort_unstable_by(|a, b| a.relative.cmp(&b.relative));
-    Ok(entries)
+    listing.entries.sort_unstable_by(|a, b| a.relative.cmp(&b.relative));
+    Ok(listing)
 }
 
 async fn list_bucket(
     store: &Arc<dyn ObjectStore>,
     access: &Access,
     location: &Location,
+    stops_at_delta: bool,
 ) -> Result<Listing> {
     let root = store_path(&access.check_read(location)?)?;
     let glob = &location.glob;
@@ -111,10 +117,17 @@ async fn list_bucket(
     while let Some(meta) = objects.try_next().await? {
         let relative = meta.location.as_ref().get(root.as_ref().len()..);
         let relative = relative.unwrap_or("").trim_start_matches('/').to_owned();
+        if let Some((folder, format)) = table_formats::marked_by(&relative) {
+            listing.tables.push((folder.to_owned(), format));
+            listing.tables.dedup();
+            if stops_at_delta && listing.is_of_delta_table() {
+                break;
+            }
+        }
         let (folders, name) = relative.rsplit_once('/').unwrap_or(("", &relative));
         let down = |progress: Progress, name: &str| glob.advance(&progress, name, is_hidden(name));
         let progress = folders.split_terminator('/').fold(glob.start(), down);
-        listing.is_incomplete |= name == COMMIT_MARKER && !progress.is_empty();
+        listing.is_incomplete |= name.starts_with(COMMIT_MARKER) && !progress.is_empty();
         if glob.is_matched(&down(progress, name))
             && !is_companion(name)
             && !is_folder_object(&meta, &relative)
@@ -133,9 +146,15 @@ pub(crate) fn is_folder_object(meta: &ObjectMeta, relative: &str) -> bool {
     meta.size == 0 && crate::kinds::parquet_stem(relative).is_none()
 }
 
-fn list_local(access: &Access, location: &Location) -> Result<Listing> {
+fn list_local(access: &Access, location: &Location, stops_at_delta: bool) -> Result<Listing> {
     let root = access.check_read(location)?;
-    let mut walk = Walk { access, location, ancestors: Vec::new(), listing: Listing::default() };
+    let mut walk = Walk {
+        access,
+        location,
+        stops_at_delta,
+        ancestors: Vec::new(),
+        listing: Listing::default(),
+    };
     match fs::metadata(&root) {
         Ok(found) if found.is_dir() => walk.folder(root, "", &location.glob.start())?,
         Ok(found) if location.glob.is_empty() => walk.file(&root, String::new(), &found)?,
@@ -149,6 +168,7 @@ fn list_local(access: &Access, location: &Location) -> Result<Listing> {
 struct Walk<'a> {
     access: &'a Access,
     location: &'a Location,
+    stops_at_delta: bool,
     ancestors: Vec<PathBuf>,
     listing: Listing,
 }
@@ -161,11 +181,19 @@ impl Walk<'_> {
         let glob = &self.location.glob;
         let children = fs::read_dir(&real).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         let children = children.map_err(|error| unreadable(&real, &error))?;
+        if children.iter().any(|child| MARKS.iter().any(|mark| child.file_name() == *mark)) {
+            self.listing.tables.extend(
+                table_formats::of_local_folder(&real).map(|format| (prefix.to_owned(), format)),
+            );
+            if self.stops_at_delta && self.listing.is_of_delta_table() {
+                return Ok(());
+            }
+        }
         self.ancestors.push(real);
         for child in children {
             let name = child.file_name();
             let name = name.to_string_lossy();
-            self.listing.is_incomplete |= name == COMMIT_MARKER;
+            self.listing.is_incomplete |= name.starts_with(COMMIT_MARKER);
             let progress = glob.advance(progress, &name, is_hidden(&name));
             if progress.is_empty() {
                 continue;
@@ -202,15 +230,18 @@ impl Walk<'_> {
             // Opening a pipe would wait for ever.
             return plan_err!("'{}' is not a regular file", real.display());
         }
-        let modified = found.modified().map_err(|error| unreadable(real, &error))?;
-        let meta = ObjectMeta {
-            location: store_path(real)?,
-            last_modified: modified.into(),
-            size: found.len(),
-            e_tag: stamp(found),
-            version: None,
-        };
-        self.listing.entries.push(Entry { relative, meta });
+        self.listing.entries.push(Entry { relative, meta: local_meta(real, found)? });
         Ok(())
     }
+}
+
+pub(crate) fn local_meta(real: &Path, found: &Metadata) -> Result<ObjectMeta> {
+    let modified = found.modified().map_err(|error| unreadable(real, &error))?;
+    Ok(ObjectMeta {
+        location: store_path(real)?,
+        last_modified: modified.into(),
+        size: found.len(),
+        e_tag: stamp(found),
+        version: None,
+    })
 }

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{
-    FileScanConfig, FileSource, ParquetFileReaderFactory, ParquetSource,
+    FileScanConfig, FileSource, JsonSource, ParquetFileReaderFactory, ParquetSource,
 };
 use datafusion::execution::TaskContext;
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
@@ -28,20 +28,45 @@ use futures::{FutureExt, TryFutureExt};
 use object_store::ObjectMeta;
 
 use crate::conform::ConformToTable;
+use crate::facts::FileFacts;
 use crate::file::{Copies, OpenFile, Store, changed};
 use crate::floats::Doubts;
-use crate::footer::{self, FOOTER_HINT_BYTES, FooterFacts};
-use crate::footer_cache::{CachedFooter, FooterCache};
+use crate::footer::{self, FOOTER_HINT_BYTES};
+use crate::footer_cache::{CachedFooter, Edits, FooterCache};
 use crate::intervals;
+use crate::renames::Renames;
+use crate::text::TextSource;
 
-/// Gives a scan what no serialised plan carries: this reader, and the conforming of columns.
+/// The scan in a form that datafusion-proto can encode. A text scan is all in its columns and its splits,
+/// so DataFusion's scan of JSON stands in for it, until [`ready_to_read`].
+pub fn ready_to_send(scan: FileScanConfig) -> Result<FileScanConfig> {
+    if !scan.file_source.is::<TextSource>() {
+        return Ok(scan);
+    }
+    let stand_in = JsonSource::new(scan.file_source.table_schema().clone());
+    with_source(scan, &stand_in)
+}
+
+fn with_source(mut scan: FileScanConfig, source: &dyn FileSource) -> Result<FileScanConfig> {
+    let projected =
+        scan.file_source.projection().map(|columns| source.try_pushdown_projection(columns));
+    let projected = projected.transpose()?.flatten();
+    scan.file_source =
+        projected.ok_or_else(|| internal_datafusion_err!("a scan has no projection"))?;
+    Ok(scan)
+}
+
+/// Gives a scan what no serialised plan carries: its reader, and the conforming of columns.
 pub fn ready_to_read(
     mut scan: FileScanConfig,
     context: &TaskContext,
     query_began: SystemTime,
 ) -> Result<FileScanConfig> {
-    let source = scan.file_source.downcast_ref::<ParquetSource>();
-    let source = source.ok_or_else(|| internal_datafusion_err!("a scan is not of Parquet"))?;
+    let copies = Copies::OlderThan(query_began);
+    let Some(source) = scan.file_source.downcast_ref::<ParquetSource>() else {
+        let source = TextSource::new(scan.file_source.table_schema().clone(), copies);
+        return with_source(scan, &source);
+    };
     let store = Store::at(&context.runtime_env(), &scan.object_store_url)?;
     let config = context.session_config();
     let is_only_filter = config.options().execution.parquet.pushdown_filters;
@@ -49,7 +74,8 @@ pub fn ready_to_read(
         Some(filter) => Doubts::of_filter(&filter, scan.file_schema(), is_only_filter),
         None => Doubts::default(),
     };
-    let mut readers = Readers::new(store, config, Copies::OlderThan(query_began), doubts);
+    let renames = Renames::taken_from(source.table_parquet_options())?;
+    let mut readers = Readers::new(store, config, copies, doubts, renames);
     readers.may_prune_pages =
         source.filter().is_some() && source.table_parquet_options().global.enable_page_index;
     scan.file_source = Arc::new(source.clone().with_parquet_file_reader_factory(Arc::new(readers)));
@@ -63,14 +89,26 @@ pub(crate) struct Readers {
     store: Store,
     cache: Arc<FooterCache>,
     copies: Copies,
-    doubts: Arc<Doubts>,
+    edits: Arc<Edits>,
     may_prune_pages: bool,
 }
 
 impl Readers {
-    pub fn new(store: Store, config: &SessionConfig, copies: Copies, doubts: Doubts) -> Self {
+    pub fn new(
+        store: Store,
+        config: &SessionConfig,
+        copies: Copies,
+        doubts: Doubts,
+        renames: Option<Renames>,
+    ) -> Self {
         let cache = config.get_extension().unwrap_or_default();
-        Self { store, cache, copies, doubts: Arc::new(doubts), may_prune_pages: false }
+        Self {
+            store,
+            cache,
+            copies,
+            edits: Arc::new(Edits { renames, doubts }),
+            may_prune_pages: false,
+        }
     }
 }
 
@@ -82,8 +120,7 @@ impl ParquetFileReaderFactory for Readers {
         footer_hint_bytes: Option<usize>,
         _: &ExecutionPlanMetricsSet,
     ) -> Result<Box<dyn AsyncFileReader + Send>> {
-        let facts = file.extensions.get::<FooterFacts>();
-        let facts = facts.ok_or_else(|| internal_datafusion_err!("a split has no version"))?;
+        let facts = FileFacts::of(&file)?;
         Ok(Box::new(SplitReader {
             scan: self.clone(),
             footer_checksum: facts.checksum,
@@ -99,7 +136,7 @@ impl ParquetFileReaderFactory for Readers {
 struct SplitReader {
     scan: Readers,
     listed: ObjectMeta,
-    footer_checksum: u64,
+    footer_checksum: Option<u64>,
     footer_hint_bytes: usize,
     keeps_page_index: bool,
     /// Opened when first needed: a split that its statistics rule out is never opened.
@@ -117,18 +154,22 @@ impl SplitReader {
 
     async fn footer(&mut self) -> Result<Arc<ParquetMetaData>> {
         let file = self.file().await?;
-        let doubts = Arc::clone(&self.scan.doubts);
-        let mut footer = match self.scan.cache.get(&file, &doubts) {
+        let edits = Arc::clone(&self.scan.edits);
+        let mut footer = match self.scan.cache.get(&file, &edits) {
             Some(footer) => footer,
             None => {
                 let (metadata, checksum) = footer::fetch(&file, self.footer_hint_bytes).await?;
-                let metadata = Arc::new(doubts.apply(intervals::as_bytes(metadata)?)?);
+                let mut metadata = intervals::as_bytes(metadata)?;
+                if let Some(renames) = &edits.renames {
+                    metadata = renames.apply(metadata)?;
+                }
+                let metadata = Arc::new(edits.doubts.apply(metadata)?);
                 let footer = CachedFooter { metadata, checksum, has_tried_page_index: false };
-                self.scan.cache.put(&file, &doubts, footer.clone());
+                self.scan.cache.put(&file, &edits, footer.clone());
                 footer
             }
         };
-        if footer.checksum != self.footer_checksum {
+        if self.footer_checksum.is_some_and(|planned| planned != footer.checksum) {
             return Err(changed(file.name()));
         }
         if self.keeps_page_index && !footer.has_tried_page_index {
@@ -140,7 +181,7 @@ impl SplitReader {
                 footer.metadata = Arc::new(reader.finish()?);
             }
             footer.has_tried_page_index = true;
-            self.scan.cache.put(&file, &doubts, footer.clone());
+            self.scan.cache.put(&file, &edits, footer.clone());
         }
         Ok(footer.metadata)
     }

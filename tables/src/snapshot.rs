@@ -12,6 +12,7 @@ use datafusion::common::{
     DataFusionError, Result, ScalarValue, Statistics, plan_datafusion_err, plan_err,
 };
 
+use crate::facts::FileFacts;
 use crate::footer::Footer;
 use crate::listing::Entry;
 use crate::location::Location;
@@ -34,10 +35,10 @@ pub(crate) struct Snapshot {
     pub statistics: Statistics,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct DataFile {
     pub entry: Entry,
-    pub footer: Arc<Footer>,
+    pub facts: Arc<FileFacts>,
     pub key_values: Vec<ScalarValue>,
     pub statistics: Arc<Statistics>,
 }
@@ -90,7 +91,7 @@ impl Snapshot {
                 Ok(DataFile {
                     statistics: Arc::new(file_statistics(&footer, &stored, &key_values)),
                     entry,
-                    footer,
+                    facts: Arc::clone(&footer.facts),
                     key_values,
                 })
             })
@@ -120,7 +121,8 @@ fn file_statistics(footer: &Footer, stored: &[FieldRef], keys: &[ScalarValue]) -
         None => statistics::missing(field.data_type(), rows),
     });
     let keys = keys.iter().map(|value| statistics::constant(value, rows));
-    statistics::of_columns(rows, stored.chain(keys).collect())
+    let all = statistics::of_columns(rows, stored.chain(keys).collect());
+    if statistics::is_exact(&footer.statistics) { all } else { all.to_inexact() }
 }
 
 fn unite_columns(location: &Location, files: &[(Entry, Arc<Footer>)]) -> Result<Vec<Column>> {

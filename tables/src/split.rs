@@ -8,38 +8,41 @@ use std::sync::Arc;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::datasource::listing::PartitionedFile;
 
-use crate::footer::FooterFacts;
+use crate::facts::{Cuts, FileFacts};
 
 #[derive(Clone, Debug)]
 pub struct Split {
     file: PartitionedFile,
-    footer_checksum: u64,
 }
 
 impl Split {
     /// A split that has come from the coordinator. `file` holds its ETag.
-    pub fn new(mut file: PartitionedFile, footer_checksum: u64) -> Self {
-        let facts = FooterFacts { checksum: footer_checksum, row_group_starts: Vec::new() };
-        file.extensions.insert(facts);
-        Self { file, footer_checksum }
+    pub fn new(mut file: PartitionedFile, packed_facts: &[u8]) -> Result<Self> {
+        let facts: FileFacts =
+            serde_json::from_slice(packed_facts).map_err(|it| internal_datafusion_err!("{it}"))?;
+        Arc::new(facts).attach(&mut file);
+        Ok(Self { file })
     }
 
-    /// Cuts a file of a [`ParquetTable`](crate::ParquetTable)'s scan into splits of about
+    /// Cuts a file of a [`FileTable`](crate::FileTable)'s scan into splits of about
     /// `split_bytes`, or of one row group where that is larger.
     ///
     /// The ranges lie end to end and cover the file, and a row group belongs to the range that holds
     /// its first byte. So each is read exactly once, whatever the footer says of where they begin.
     pub fn cut(file: &PartitionedFile, split_bytes: u64) -> Result<Vec<Self>> {
-        let facts: Option<Arc<FooterFacts>> = file.extensions.get_arc();
-        let facts = facts.ok_or_else(|| internal_datafusion_err!("a file has no version"))?;
-        let split = |file| Self { file, footer_checksum: facts.checksum };
+        let split = |file| Self { file };
         let (start, end) = file.range();
         let pieces = (end - start).div_ceil(split_bytes.max(1)).max(1);
         let piece_bytes = (end - start).div_ceil(pieces).max(1);
         // A row group goes to the even piece in which its middle lies.
         let piece_of = |from: u64, to: u64| (from.midpoint(to) - start) / piece_bytes;
 
-        let mut groups: Vec<u64> = facts.row_group_starts.clone();
+        let mut groups = match FileFacts::of(file)?.cuts.clone() {
+            Cuts::At(row_group_starts) => row_group_starts,
+            Cuts::Anywhere { least_bytes } => {
+                (start..end).step_by(piece_bytes.max(least_bytes) as usize).collect()
+            }
+        };
         groups.retain(|group| (start..end).contains(group));
         groups.sort_unstable();
         groups.dedup();
@@ -67,8 +70,10 @@ impl Split {
         self.file
     }
 
-    pub fn footer_checksum(&self) -> u64 {
-        self.footer_checksum
+    /// What [`Self::new`] needs beside the file.
+    pub fn packed_facts(&self) -> Result<Vec<u8>> {
+        serde_json::to_vec(&*FileFacts::of(&self.file)?)
+            .map_err(|it| internal_datafusion_err!("{it}"))
     }
 
     pub fn bytes(&self) -> u64 {
@@ -85,7 +90,12 @@ mod tests {
 
     fn ranges(size: u64, row_group_starts: Vec<u64>, split_bytes: u64) -> Vec<(u64, u64)> {
         let mut file = PartitionedFile::new("f", size);
-        file.extensions.insert(FooterFacts { checksum: 7, row_group_starts });
+        let reading = crate::facts::Reading::AllRows;
+        file.extensions.insert(FileFacts {
+            checksum: None,
+            cuts: Cuts::At(row_group_starts),
+            reading,
+        });
         let splits = Split::cut(&file, split_bytes).unwrap();
         splits.iter().map(|split| split.file().range()).collect()
     }

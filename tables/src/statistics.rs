@@ -81,6 +81,11 @@ pub(crate) fn rows(file: &Statistics) -> usize {
     file.num_rows.get_value().copied().unwrap_or(0)
 }
 
+/// A text file's rows are only estimated, and then nothing that is said of it is exact.
+pub(crate) fn is_exact(file: &Statistics) -> bool {
+    file.num_rows.is_exact() == Some(true)
+}
+
 /// The statistics of several files, each with the same number of `columns`.
 pub(crate) fn merge(files: &[&Statistics], columns: usize) -> Statistics {
     let merge_column = |index: usize| {
@@ -108,5 +113,6 @@ pub(crate) fn merge(files: &[&Statistics], columns: usize) -> Statistics {
     };
     let total = files.iter().map(|file| rows(file));
     let total = total.fold(0, usize::saturating_add);
-    of_columns(total, (0..columns).map(merge_column).collect())
+    let merged = of_columns(total, (0..columns).map(merge_column).collect());
+    if files.iter().all(|file| is_exact(file)) { merged } else { merged.to_inexact() }
 }

@@ -1,7 +1,7 @@
 //! The object stores of a node. Their errors name the path and never a credential.
 //!
 //! This is the registry that DataFusion asks. It sets a bucket up when that is first named, with the
-//! settings that `aws` finds.
+//! settings that `s3` finds.
 
 use std::collections::HashMap;
 use std::fmt::{self, Debug, Display, Formatter};
@@ -14,17 +14,19 @@ use datafusion::common::{DataFusionError, Result, plan_datafusion_err};
 use datafusion::execution::object_store::ObjectStoreRegistry;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use object_store::client::HttpError;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
-    ObjectStore, PutMultipartOptions, PutOptions, PutPayload, PutResult, RenameOptions,
+    CopyOptions, Error, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload,
+    ObjectMeta, ObjectStore, PutMultipartOptions, PutOptions, PutPayload, PutResult, RenameOptions,
     Result as StoreResult,
 };
 use parking_lot::Mutex;
 use url::Url;
 
-use crate::aws;
+use crate::outage::{Outage, causes, outage_behind};
+use crate::s3;
 
 /// The local file system, and S3 buckets that are set up when first used.
 pub fn object_stores() -> Arc<dyn ObjectStoreRegistry> {
@@ -57,7 +59,7 @@ impl ObjectStoreRegistry for Registry {
         let store = match (url.scheme(), url.host_str()) {
             ("file", _) => Named { inner: Box::new(LocalFileSystem::new()), prefix: "/".into() },
             ("s3", Some(bucket)) => {
-                let built = aws::builder(bucket, &aws::environment())?.build();
+                let built = s3::builder(bucket, &s3::environment())?.build();
                 let inner = built.map_err(|error| {
                     plan_datafusion_err!("cannot set up '{origin}': {}", scrub(&error))
                 })?;
@@ -86,6 +88,19 @@ pub(crate) fn scrub(error: &dyn Display) -> String {
     format!("{head}{}", code.split('<').next().unwrap_or(""))
 }
 
+/// Whether a request failed for want of an answer, or with one that asks to try later. The library keeps
+/// the status to itself, but for its message.
+fn is_outage(error: &(dyn std::error::Error + 'static)) -> bool {
+    let text = error.to_string();
+    let status = text.split_once("non-2xx status code: ").map(|(_, status)| status);
+    status.is_some_and(|status| {
+        ["5", "429", "408"].iter().any(|code| status.starts_with(code))
+            && !status.starts_with("501")
+    }) || text.contains("Server returned error response")
+        || outage_behind(error).is_some()
+        || causes(error).any(|cause| cause.is::<HttpError>())
+}
+
 /// Passes every call on, and rewrites the errors.
 struct Named {
     inner: Box<dyn ObjectStore>,
@@ -97,12 +112,17 @@ impl Named {
         let prefix = Arc::clone(&self.prefix);
         let path = path.cloned().unwrap_or_default();
         move |error| {
-            let path = format!("{prefix}{path}");
+            let path = format!("{prefix}{}", s3::real_key(path.as_ref()));
             let source = scrub(&error).into();
             match error {
                 Error::NotFound { .. } => Error::NotFound { path, source },
                 Error::Precondition { .. } => Error::Precondition { path, source },
                 Error::PermissionDenied { .. } => Error::PermissionDenied { path, source },
+                _ if is_outage(&error) => {
+                    let message =
+                        format!("the store is unavailable: cannot {verb} '{path}': {source}");
+                    Error::Generic { store: "storage", source: Box::new(Outage(message)) }
+                }
                 _ => Error::Generic {
                     store: "storage",
                     source: format!("cannot {verb} '{path}': {source}").into(),
@@ -147,7 +167,12 @@ impl ObjectStore for Named {
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> StoreResult<GetResult> {
         let result = self.inner.get_opts(path, options).await;
-        result.map_err(self.explain("read", Some(path)))
+        let mut result = result.map_err(self.explain("read", Some(path)))?;
+        if let GetResultPayload::Stream(pieces) = result.payload {
+            result.payload =
+                GetResultPayload::Stream(pieces.map_err(self.explain("read", Some(path))).boxed());
+        }
+        Ok(result)
     }
 
     async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> StoreResult<Vec<Bytes>> {
@@ -166,6 +191,15 @@ impl ObjectStore for Named {
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, StoreResult<ObjectMeta>> {
         let explain = self.explain("list", prefix);
         self.inner.list(prefix).map_err(explain).boxed()
+    }
+
+    fn list_with_offset(
+        &self,
+        prefix: Option<&Path>,
+        offset: &Path,
+    ) -> BoxStream<'static, StoreResult<ObjectMeta>> {
+        let explain = self.explain("list", prefix);
+        self.inner.list_with_offset(prefix, offset).map_err(explain).boxed()
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> StoreResult<ListResult> {

@@ -4,24 +4,22 @@
 //! a prepared statement holds the table with its columns pinned, so a change of the files can make
 //! it fail but never shift its columns.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{
-    DFSchema, DataFusionError, Result, TableReference, plan_datafusion_err, plan_err,
-    project_schema,
+    DFSchema, Result, TableReference, plan_datafusion_err, plan_err, project_schema,
 };
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{
     FileGroup, FileScanConfigBuilder, FileSource, ParquetSource,
 };
 use datafusion::datasource::source::DataSourceExec;
-use datafusion::datasource::table_schema::TableSchemaBuilder;
+use datafusion::datasource::table_schema::{TableSchema, TableSchemaBuilder};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
@@ -30,104 +28,41 @@ use datafusion::physical_expr::expressions::{CastExpr, Column, case, is_not_null
 use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
-use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use crate::access::Access;
-use crate::conform::conformed;
+use crate::annotations::Leaves;
+use crate::conform::{ConformToTable, conformed};
 use crate::file::{Copies, Store};
 use crate::floats::Doubts;
-use crate::footer::{self, INT96_UNIT};
+use crate::footer::INT96_UNIT;
 use crate::location::Location;
 use crate::reader::Readers;
+use crate::renames::Renames;
 use crate::snapshot::{DataFile, Snapshot};
+use crate::source::{Look, Origin, ReadAs, Source};
+use crate::text::TextSource;
 use crate::unite::unite;
-use crate::{kinds, listing, names, statistics};
+use crate::{names, statistics};
 
-/// The footers of the paths that were last queried in quotes, which have no table to keep them.
-static RECENT: Mutex<VecDeque<(String, Arc<Snapshot>)>> = Mutex::new(VecDeque::new());
+/// What is known of the paths that were last queried in quotes, which have no table to keep it.
+static RECENT: Mutex<VecDeque<(String, Arc<Look>)>> = Mutex::new(VecDeque::new());
 const MAX_RECENT: usize = 8;
 
-/// Where a table's files are, and how they may be read.
 #[derive(Debug)]
-struct Source {
-    name: String,
-    location: Location,
-    access: Access,
-    binary_as_string: bool,
-}
-
-impl Source {
-    fn new(access: &Access, name: &str, location: &str, binary_as_string: bool) -> Result<Self> {
-        let parsed = Location::parse(location)?;
-        if let Some(format) = kinds::text_format(location) {
-            return plan_err!("'{location}' is {format}, and flightx reads Parquet only");
-        }
-        Ok(Self {
-            name: name.to_owned(),
-            location: parsed,
-            access: access.clone(),
-            binary_as_string,
-        })
-    }
-
-    /// The files as they are now. Footers of unchanged files are taken from `last`.
-    async fn look(
-        &self,
-        state: &dyn Session,
-        last: Option<Arc<Snapshot>>,
-    ) -> Result<Arc<Snapshot>> {
-        // Before a client is made for a bucket that may not be read.
-        if self.location.bucket.is_some() {
-            self.access.check_read(&self.location)?;
-        }
-        let store = Store::at(state.runtime_env(), &self.location.store_url()?)?;
-        let entries = listing::list(&store.objects, &self.access, &self.location).await?;
-        let known = last.iter().flat_map(|snapshot| &snapshot.files);
-        if let Some(last) = &last
-            && known.clone().map(|file| &file.entry).eq(&entries)
-        {
-            return Ok(Arc::clone(last));
-        }
-        let known: HashMap<_, _> = known.map(|f| (&f.entry.meta.location, f)).collect();
-        let mut reads = Vec::with_capacity(entries.len());
-        for entry in entries {
-            let known = known.get(&entry.meta.location);
-            let known = known.filter(|file| file.entry.meta == entry.meta);
-            let known = known.map(|file| Arc::clone(&file.footer));
-            let store = store.clone();
-            let as_string = self.binary_as_string;
-            reads.push(async move {
-                if let Some(footer) = known {
-                    return Ok::<_, DataFusionError>((entry, footer));
-                }
-                let read = SpawnedTask::spawn(async move {
-                    let footer = footer::read(&store, &entry.meta, as_string).await?;
-                    Ok((entry, Arc::new(footer)))
-                });
-                let joined = read.join().await;
-                joined.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
-            });
-        }
-        let at_once = state.config_options().execution.meta_fetch_concurrency.get();
-        let reads = futures::stream::iter(reads).buffered(at_once).boxed();
-        let files = reads.try_collect().await?;
-        Ok(Arc::new(Snapshot::new(&self.location, files)?))
-    }
-}
-
-#[derive(Debug)]
-pub struct ParquetTable {
+pub struct FileTable {
     source: Arc<Source>,
     /// Shared by the table in the catalog and all that were pinned from it.
-    latest: Arc<Mutex<Arc<Snapshot>>>,
+    latest: Arc<Mutex<Arc<Look>>>,
     pin: Option<Pin>,
+    /// Whether a statement may create another table of its name, which then takes its place.
+    pub gives_way: bool,
 }
 
 #[derive(Debug)]
 struct Pin {
-    snapshot: Arc<Snapshot>,
-    /// The start of the query that took the snapshot. Only that query may scan it unchecked.
+    look: Arc<Look>,
+    /// The start of the query that took the look. Only that query may scan it unchecked.
     query: Option<i64>,
 }
 
@@ -136,10 +71,25 @@ fn query_start(state: &dyn Session) -> Option<i64> {
     start.and_then(|start| start.timestamp_nanos_opt())
 }
 
-impl ParquetTable {
+impl FileTable {
     /// As of the last look at its files.
     pub fn rows(&self) -> usize {
-        self.latest.lock().statistics.num_rows.get_value().copied().unwrap_or(0)
+        statistics::rows(&self.latest.lock().snapshot.statistics)
+    }
+
+    /// What whoever reads it should know.
+    pub fn warnings(&self) -> Vec<String> {
+        self.latest.lock().warnings.clone()
+    }
+
+    pub(crate) fn annotations(&self, column: &str) -> Option<Leaves> {
+        let Origin::Parquet(footers) = &self.latest.lock().origin else { return None };
+        let mut of_each = footers
+            .iter()
+            .filter(|footer| footer.fields.find(column).is_some())
+            .map(|footer| footer.annotations.get(column));
+        let first = of_each.next()??;
+        of_each.all(|other| other == Some(first)).then(|| first.clone())
     }
 
     /// Opens a file, a folder, a glob or an `s3://` URL as a table, and reads every footer.
@@ -148,49 +98,67 @@ impl ParquetTable {
         access: &Access,
         name: &str,
         location: &str,
+        read_as: ReadAs,
         binary_as_string: bool,
     ) -> Result<Self> {
-        let source = Arc::new(Source::new(access, name, location, binary_as_string)?);
+        let location = Location::parse(location)?;
+        let source = Source {
+            name: name.to_owned(),
+            location,
+            access: access.clone(),
+            read_as,
+            binary_as_string,
+        };
         let latest = Arc::new(Mutex::new(source.look(state, None).await?));
-        let pin = None;
-        Ok(Self { source, latest, pin })
+        Ok(Self { source: Arc::new(source), latest, pin: None, gives_way: false })
     }
 
     /// A quoted path as a table, pinned for one statement.
-    pub async fn of_path(state: &SessionState, access: &Access, path: &str) -> Result<Self> {
+    pub async fn of_path(
+        state: &SessionState,
+        access: &Access,
+        path: &str,
+        read_as: ReadAs,
+    ) -> Result<Self> {
         let binary_as_string = state.config_options().execution.parquet.binary_as_string;
-        let source = Arc::new(Source::new(access, path, path, binary_as_string)?);
-        let key = format!("{binary_as_string} {path}");
+        let key = format!("{binary_as_string} {read_as:?} {path}");
+        let location = Location::parse(path)?;
+        let source = Source {
+            name: path.to_owned(),
+            location,
+            access: access.clone(),
+            read_as,
+            binary_as_string,
+        };
         let last = RECENT.lock().iter().find(|(k, _)| *k == key).cloned();
-        let snapshot = source.look(state, last.map(|(_, last)| last)).await?;
+        let look = source.look(state, last.map(|(_, last)| last)).await?;
         let mut recent = RECENT.lock();
         recent.retain(|(k, _)| *k != key);
-        recent.push_front((key, Arc::clone(&snapshot)));
+        recent.push_front((key, Arc::clone(&look)));
         recent.truncate(MAX_RECENT);
-        let query = query_start(state);
         Ok(Self {
-            source,
-            latest: Arc::new(Mutex::new(Arc::clone(&snapshot))),
-            pin: Some(Pin { snapshot, query }),
+            source: Arc::new(source),
+            latest: Arc::new(Mutex::new(Arc::clone(&look))),
+            pin: Some(Pin { look, query: query_start(state) }),
+            gives_way: false,
         })
     }
 
     /// This table with the columns that its files have now, for one statement to hold.
     pub async fn pinned(&self, state: &SessionState) -> Result<Self> {
-        let snapshot = self.refresh(state).await?;
-        let query = query_start(state);
         Ok(Self {
             source: Arc::clone(&self.source),
             latest: Arc::clone(&self.latest),
-            pin: Some(Pin { snapshot, query }),
+            pin: Some(Pin { look: self.refresh(state).await?, query: query_start(state) }),
+            gives_way: false,
         })
     }
 
-    async fn refresh(&self, state: &dyn Session) -> Result<Arc<Snapshot>> {
+    async fn refresh(&self, state: &dyn Session) -> Result<Arc<Look>> {
         let last = Arc::clone(&self.latest.lock());
-        let snapshot = self.source.look(state, Some(last)).await?;
-        *self.latest.lock() = Arc::clone(&snapshot);
-        Ok(snapshot)
+        let look = self.source.look(state, Some(last)).await?;
+        *self.latest.lock() = Arc::clone(&look);
+        Ok(look)
     }
 
     /// How to compute `wanted`, a column as the plan knows it, from the scan's own columns.
@@ -276,12 +244,33 @@ fn prune<'a>(
     files.filter(|(_, keep)| *keep).map(|(f, _)| f).collect()
 }
 
+/// Its readers are for a scan that keeps its files in the plan, and so runs here. A task sets up its own.
+fn parquet_source(
+    state: &dyn Session,
+    store: Store,
+    layout: TableSchema,
+    renames: Option<&Renames>,
+) -> Arc<dyn FileSource> {
+    let mut options = state.table_options().parquet.clone();
+    options.global = state.config_options().execution.parquet.clone();
+    options.global.coerce_int96 = Some(INT96_UNIT);
+    options.global.coerce_int96_tz = None;
+    renames.inspect(|renames| renames.put_into(&mut options));
+    let size_hint = options.global.metadata_size_hint;
+    let doubts = Doubts::of_any_filter(layout.file_schema());
+    let readers = Readers::new(store, state.config(), Copies::Refused, doubts, renames.cloned());
+    let source = ParquetSource::new(layout)
+        .with_table_parquet_options(options)
+        .with_parquet_file_reader_factory(Arc::new(readers));
+    Arc::new(size_hint.into_iter().fold(source, ParquetSource::with_metadata_size_hint))
+}
+
 #[async_trait]
-impl TableProvider for ParquetTable {
+impl TableProvider for FileTable {
     fn schema(&self) -> SchemaRef {
         match &self.pin {
-            Some(pin) => Arc::clone(&pin.snapshot.schema),
-            None => Arc::clone(&self.latest.lock().schema),
+            Some(pin) => Arc::clone(&pin.look.snapshot.schema),
+            None => Arc::clone(&self.latest.lock().snapshot.schema),
         }
     }
 
@@ -304,20 +293,31 @@ impl TableProvider for ParquetTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let planned = self.schema();
-        let snapshot = match &self.pin {
+        let look = match &self.pin {
             Some(pin) if pin.query.is_some() && pin.query == query_start(state) => {
-                Arc::clone(&pin.snapshot)
+                Arc::clone(&pin.look)
             }
             _ => self.refresh(state).await?,
         };
-        let mut files = prune(state, &snapshot, &planned, filters);
-        if let (Some(limit), []) = (limit, filters) {
+        let snapshot = &look.snapshot;
+        let store_url = self.source.location.store_url()?;
+        let store = Store::at(state.runtime_env(), &store_url)?;
+        let mut files = prune(state, snapshot, &planned, filters);
+        if let (Some(limit), [], true) =
+            (limit, filters, statistics::is_exact(&snapshot.statistics))
+        {
             let mut rows = 0_usize;
             files.retain(|file| {
                 let is_needed = rows < limit;
                 rows = rows.saturating_add(statistics::rows(&file.statistics));
                 is_needed
             });
+        }
+        let of_log;
+        if let Origin::Delta(version) = &look.origin {
+            let Source { access, location, .. } = &*self.source;
+            of_log = version.files_to_read(&store, access, location, files, filters).await?;
+            files = of_log.iter().collect();
         }
         if files.is_empty() {
             let schema = project_schema(&planned, projection.as_ref())?;
@@ -330,26 +330,17 @@ impl TableProvider for ParquetTable {
         let scanned = Arc::clone(layout.table_schema());
         let all: Vec<_> = (0..planned.fields().len()).collect();
         let columns = projection.unwrap_or(&all).iter();
-        let columns = columns.map(|&at| self.column(&snapshot, &scanned, planned.field(at), at));
+        let columns = columns.map(|&at| self.column(snapshot, &scanned, planned.field(at), at));
         let columns = ProjectionExprs::new(columns.collect::<Result<Vec<_>>>()?);
 
-        let mut options = state.table_options().parquet.clone();
-        options.global = state.config_options().execution.parquet.clone();
-        options.global.coerce_int96 = Some(INT96_UNIT);
-        options.global.coerce_int96_tz = None;
-        let size_hint = options.global.metadata_size_hint;
-        let store_url = self.source.location.store_url()?;
-        // For a scan that keeps its files in the plan, and so runs here. A task sets up its own.
-        let store = Store::at(state.runtime_env(), &store_url)?;
-        let doubts = Doubts::of_any_filter(&snapshot.stored);
-        let readers = Readers::new(store, state.config(), Copies::Refused, doubts);
-        let source = ParquetSource::new(layout)
-            .with_table_parquet_options(options)
-            .with_parquet_file_reader_factory(Arc::new(readers));
-        let source = size_hint.into_iter().fold(source, ParquetSource::with_metadata_size_hint);
+        let source = match &look.origin {
+            Origin::Text(_) => Arc::new(TextSource::new(layout, Copies::Refused)),
+            Origin::Parquet(_) => parquet_source(state, store, layout, None),
+            Origin::Delta(version) => parquet_source(state, store, layout, Some(&version.renames)),
+        };
         let source = source
             .try_pushdown_projection(&columns)?
-            .ok_or_else(|| plan_datafusion_err!("the Parquet scan refused its projection"))?;
+            .ok_or_else(|| plan_datafusion_err!("the scan refused its projection"))?;
 
         let statistics = if files.len() == snapshot.files.len() {
             snapshot.statistics.clone()
@@ -362,7 +353,7 @@ impl TableProvider for ParquetTable {
             let mut part = PartitionedFile::new_from_meta(file.entry.meta.clone())
                 .with_partition_values(file.key_values.clone());
             part.statistics = Some(Arc::clone(&file.statistics));
-            part.extensions.insert_arc(Arc::clone(&file.footer.facts));
+            Arc::clone(&file.facts).attach(&mut part);
             part.table_reference = Some(table.clone());
             part
         });
@@ -371,6 +362,7 @@ impl TableProvider for ParquetTable {
         let config = FileScanConfigBuilder::new(store_url, source)
             .with_file_groups(groups)
             .with_statistics(statistics)
+            .with_expr_adapter(Some(Arc::new(ConformToTable)))
             // The wire holds 32 bits. The plan keeps its own limit above the scan.
             .with_limit(limit.filter(|&limit| u32::try_from(limit).is_ok()))
             .build();
@@ -384,7 +376,7 @@ impl TableProvider for ParquetTable {
         _: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         plan_err!(
-            "INSERT cannot add to the Parquet table '{}'; write files with COPY (query) TO 'path'",
+            "INSERT cannot add to the table '{}', which is made of files; write more with COPY (query) TO 'folder/' OPTIONS (append true)",
             self.source.name
         )
     }

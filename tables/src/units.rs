@@ -1,15 +1,30 @@
-//! Sizes and times as people write them, in flags, settings and options.
+//! Sizes, times and the like as people write them, in flags, settings and options.
 //!
-//! The errors are plain text, which each caller puts after the name of what was being set.
+//! The errors for sizes and times are plain text, which each caller puts after the name of what was being set.
 
 use std::time::Duration;
 
+use datafusion::common::{DataFusionError, plan_err};
 use fundu::TimeUnit::{Day, Hour, MilliSecond, Minute, Second};
 use fundu::{CustomDurationParser, CustomTimeUnit};
 
 const LONGEST_DURATION: Duration = Duration::from_secs(365 * 86_400);
 
 const BINARY_UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
+
+pub fn parse_flag(option: &str, value: &str) -> Result<bool, DataFusionError> {
+    let parsed = value.to_ascii_lowercase().parse();
+    parsed.or_else(|_| plan_err!("the option {option} takes true or false, not '{value}'"))
+}
+
+/// A separator or a quote of CSV.
+pub(crate) fn parse_character(option: &str, value: &str) -> Result<u8, DataFusionError> {
+    match value.as_bytes() {
+        b"\\t" => Ok(b'\t'),
+        [byte] if !b"\r\n".contains(byte) => Ok(*byte),
+        _ => plan_err!("the option {option} takes one ASCII character or \\t, not '{value}'"),
+    }
+}
 
 /// Reads `512`, `64KiB` or `1.5 GB`. `K`, `M`, `G` and `T` alone are binary, and with `B` decimal.
 pub fn parse_size(text: &str) -> Result<usize, String> {

@@ -48,7 +48,7 @@ use self::scheduler::Dispatcher;
 pub(crate) use self::scheduler::{Admission, Limits, OwnAddress};
 pub(crate) use self::spool::Spool;
 use self::statements::Statements;
-pub(crate) use self::statements::{Answer, Caller};
+pub(crate) use self::statements::{Answer, Caller, IfExists, Ingest};
 use crate::Error;
 use crate::node::Node;
 use crate::protocol::{FromWorker, HEARTBEAT, NO_BODY, NodeStatus, ToWorker};

@@ -2,11 +2,12 @@
 //!
 //! All of them turn what a client got wrong into an error that says so.
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Schema, SchemaRef};
 use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::sql::Command;
 use arrow_flight::{FlightData, IpcMessage, SchemaAsIpc};
 use bytes::Bytes;
+use flightx_exchange::internal::{Decoded, Decoder};
 use futures::StreamExt;
 use prost::Message;
 use tonic::Status;
@@ -33,4 +34,17 @@ pub(super) fn unsupported(command: &Command) -> Status {
         "flightx does not support {} here",
         name.chars().take(100).collect::<String>()
     ))
+}
+
+pub(super) async fn first_schema(
+    decoder: &mut Decoder,
+    messages: &mut Replies<FlightData>,
+) -> Result<SchemaRef> {
+    loop {
+        let message =
+            next(messages).await?.ok_or_else(|| Error::invalid("the upload has no schema"))?;
+        if let Decoded::Schema(schema) = decoder.decode(&message)? {
+            return Ok(schema);
+        }
+    }
 }

@@ -3,6 +3,7 @@
 //! | the call is about | it goes to |
 //! |---|---|
 //! | a statement, or its result's ticket | `sql` and `results` |
+//! | a bulk upload into a table | `ingest` |
 //! | describing a named exchange, or uploading to it | `named` |
 //! | reading a partition of one, or of a result on the workers | `homes`, and perhaps the `relay` or `spooled` |
 //! | a task's buffer, whose name begins with `@` | the node's own exchange service |
@@ -13,6 +14,7 @@
 mod actions;
 mod endpoints;
 mod homes;
+mod ingest;
 mod messages;
 mod metadata;
 mod named;

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::Schema;
 use arrow_flight::flight_descriptor::DescriptorType;
 use arrow_flight::{FlightData, FlightDescriptor, FlightInfo, PutResult};
 use flightx_exchange::internal::{Decoded, Decoder, plain_schema};
@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::Replies;
 use super::endpoints::Origin;
-use super::messages::next;
+use super::messages::{first_schema, next};
 use crate::coordinator::{Committed, Exchanges, Named, Producer};
 use crate::{Error, Result};
 
@@ -85,17 +85,4 @@ pub(super) async fn upload(
         }
     };
     Ok(PutResult { app_metadata: answer.to_string().into() })
-}
-
-async fn first_schema(
-    decoder: &mut Decoder,
-    messages: &mut Replies<FlightData>,
-) -> Result<SchemaRef> {
-    loop {
-        let message =
-            next(messages).await?.ok_or_else(|| Error::invalid("the upload has no schema"))?;
-        if let Decoded::Schema(schema) = decoder.decode(&message)? {
-            return Ok(schema);
-        }
-    }
 }

@@ -34,10 +34,11 @@ impl Results {
         &self,
         coordinator: &Coordinator,
         answer: Answer,
+        warnings: Vec<String>,
         descriptor: FlightDescriptor,
         origin: &Origin,
     ) -> Result<FlightInfo> {
-        let notes = Notes { query_id: answer.query_id(), plan: answer.is_plan() };
+        let notes = Notes { query_id: answer.query_id(), plan: answer.is_plan(), warnings };
         let mut info = FlightInfo::new()
             .try_with_schema(&answer.schema())?
             .with_app_metadata(serde_json::json!(notes).to_string())

@@ -68,6 +68,7 @@ impl Sessions {
 
     pub fn expire(&self) {
         self.by_cookie.lock().retain(|_, kept| kept.is_wanted());
+        self.catalog.forget_dropped_tables();
     }
 
     pub fn call<T>(&self, request: &Request<T>) -> Result<Call, Status> {
@@ -83,30 +84,34 @@ impl Sessions {
         let mut pairs = headers
             .flat_map(|header| header.split(';'))
             .filter_map(|pair| pair.trim().split_once('='));
-        let (cookie, session) = match pairs
-            .find(|(name, value)| *name == COOKIE && !value.is_empty())
-        {
-            Some((_, cookie)) => {
-                let known = self.by_cookie.lock().get_mut(cookie).map(|kept| {
-                    kept.is_claimed = true;
-                    Arc::clone(&kept.session)
-                });
-                let session = known.ok_or_else(|| {
+        let (cookie, session) =
+            match pairs.find(|(name, value)| *name == COOKIE && !value.is_empty()) {
+                Some((_, cookie)) => {
+                    let known = self.by_cookie.lock().get_mut(cookie).map(|kept| {
+                        kept.is_claimed = true;
+                        Arc::clone(&kept.session)
+                    });
+                    let session = known.ok_or_else(|| {
                     // Going on in a new session would change answers in silence, as a time zone can.
-                    let mut status =
-                        Status::not_found("the SQL session has ended, and its settings are gone");
+                    let mut status = Status::not_found(
+                        "the SQL session has ended, and its settings and temporary tables are gone",
+                    );
                     set_cookie(status.metadata_mut(), "");
                     status
                 })?;
-                (cookie.to_owned(), session)
-            }
-            None => {
-                let new = || (unguessable(), self.catalog.new_session());
-                peer.session.get_or_init(new).clone()
-            }
-        };
+                    (cookie.to_owned(), session)
+                }
+                None => {
+                    let new = || (unguessable(), self.catalog.new_session());
+                    peer.session.get_or_init(new).clone()
+                }
+            };
         let access = self.catalog.access(rights(request).owner);
-        Ok(Call { caller: Caller { session, access }, peer: Arc::downgrade(peer), cookie })
+        Ok(Call {
+            caller: Caller { session, access, warnings: Arc::default() },
+            peer: Arc::downgrade(peer),
+            cookie,
+        })
     }
 
     /// `message`, with the session's cookie if it has come to need one.
@@ -133,6 +138,7 @@ impl Sessions {
     pub fn close<T>(&self, call: &Call, message: T) -> Reply<T> {
         self.by_cookie.lock().remove(&call.cookie);
         call.caller.session.reset();
+        self.catalog.forget_dropped_tables();
         let mut response = Response::new(message);
         set_cookie(response.metadata_mut(), "");
         Ok(response)

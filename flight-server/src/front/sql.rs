@@ -17,7 +17,7 @@ use super::messages::unsupported;
 use super::prepared::{self, PreparedStatements};
 use super::results::Results;
 use super::sessions::Sessions;
-use super::{Replies, metadata, named};
+use super::{Replies, ingest, metadata, named};
 use crate::coordinator::{Answer, Caller, Coordinator};
 use crate::{Error, Result};
 
@@ -92,7 +92,10 @@ impl Sql {
             }
             Asked::Command(command) => Answer::Rows(metadata::answer(caller, command).await?),
         };
-        Ok(self.results.offer(&self.coordinator, answer, descriptor, origin).await?)
+        Ok(self
+            .results
+            .offer(&self.coordinator, answer, caller.take_warnings(), descriptor, origin)
+            .await?)
     }
 
     pub async fn schema(
@@ -113,7 +116,7 @@ impl Sql {
         Ok(self.coordinator.statements.describe(caller.clone(), sql).await?.0)
     }
 
-    /// An update, or the parameters of a prepared statement.
+    /// An update, a bulk upload, or the parameters of a prepared statement.
     pub async fn put(
         &self,
         caller: &Caller,
@@ -140,25 +143,19 @@ impl Sql {
             Command::CommandStatementUpdate(update) => {
                 (update.query, prepared::parameters(messages).await?)
             }
+            Command::CommandStatementIngest(command) => {
+                return Ok(counted(
+                    ingest::ingest(&self.coordinator, caller, command, messages).await?,
+                ));
+            }
             command => return Err(unsupported(&command)),
         };
-        let mut record_count = 0;
-        for parameters in rows {
-            match self
-                .coordinator
-                .statements
-                .execute(caller.clone(), sql.clone(), parameters)
-                .await?
-            {
-                Answer::Count(rows) => record_count += rows as i64,
-                Answer::Nothing | Answer::Exchange(_) => {}
-                Answer::Rows(_) | Answer::Plan(_) | Answer::Query(_) => {
-                    return Err(Status::invalid_argument(
-                        "the statement has a result, so run it as a query",
-                    ));
-                }
-            }
-        }
-        Ok(PutResult { app_metadata: DoPutUpdateResult { record_count }.encode_to_vec().into() })
+        Ok(counted(self.coordinator.statements.update(caller, &sql, rows).await?))
+    }
+}
+
+fn counted(rows: u64) -> PutResult {
+    PutResult {
+        app_metadata: DoPutUpdateResult { record_count: rows as i64 }.encode_to_vec().into(),
     }
 }

@@ -17,4 +17,6 @@ pub(crate) struct Notes {
     pub query_id: Option<String>,
     /// Whether the result is that of EXPLAIN.
     pub plan: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }

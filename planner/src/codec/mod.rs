@@ -31,6 +31,7 @@ use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
 use datafusion_proto::protobuf::{
     PhysicalExprNode, PhysicalExtensionExprNode, PhysicalExtensionNode, PhysicalPlanNode,
 };
+use flightx_tables::ready_to_send;
 use prost::Message;
 
 pub use self::splits::{decode_splits, encode_splits};
@@ -159,9 +160,9 @@ impl Coder {
             let exprs = step.exprs.iter().map(|expr| self.physical_expr_to_proto(expr, codec));
             let input = match step.op {
                 // Its files travel as splits.
-                Op::TableScan { .. } => {
-                    Some(DataSourceExec::from_data_source(step.scan()?.without_files()) as Plan)
-                }
+                Op::TableScan { .. } => Some(DataSourceExec::from_data_source(ready_to_send(
+                    step.scan()?.without_files(),
+                )?) as Plan),
                 _ => step.input.clone(),
             };
             let input = input.map(|input| self.execution_plan_to_proto(&input, codec));

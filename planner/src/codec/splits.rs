@@ -1,7 +1,7 @@
 //! Splits as bytes.
 //!
 //! datafusion-proto encodes a file with its range, its Hive values and its statistics. It drops the
-//! file's version, so that travels beside it.
+//! file's version and how it is read, so those travel beside it.
 
 use datafusion::common::Result;
 use datafusion::datasource::listing::PartitionedFile;
@@ -28,8 +28,8 @@ struct EncodedSplit {
     file: protobuf::PartitionedFile,
     #[prost(string, optional, tag = "2")]
     e_tag: Option<String>,
-    #[prost(fixed64, tag = "3")]
-    footer_checksum: u64,
+    #[prost(bytes = "vec", tag = "3")]
+    facts: Vec<u8>,
 }
 
 pub fn encode_splits(batch: &SplitBatch) -> Result<Vec<u8>> {
@@ -38,7 +38,7 @@ pub fn encode_splits(batch: &SplitBatch) -> Result<Vec<u8>> {
         splits.push(EncodedSplit {
             file: split.file().try_into()?,
             e_tag: split.file().object_meta.e_tag.clone(),
-            footer_checksum: split.footer_checksum(),
+            facts: split.packed_facts()?,
         });
     }
     Ok(EncodedBatch { scan: batch.scan as u64, splits, is_last: batch.is_last }.encode_to_vec())
@@ -50,7 +50,7 @@ pub fn decode_splits(bytes: &[u8]) -> Result<SplitBatch> {
     for split in batch.splits {
         let mut file = PartitionedFile::try_from(&split.file)?;
         file.object_meta.e_tag = split.e_tag;
-        splits.push(Split::new(file, split.footer_checksum));
+        splits.push(Split::new(file, &split.facts)?);
     }
     Ok(SplitBatch { scan: batch.scan as usize, splits, is_last: batch.is_last })
 }

@@ -139,7 +139,7 @@ impl<'a> Placer<'a> {
         let piece = self.place_or_hold(plan, true)?;
         match target {
             Target::Homes(serving) if self.is_spooled => serving.spooled(piece, self.drivers),
-            _ => target.root(piece, self.drivers, self.is_cautious),
+            _ => target.root(piece, self.drivers, self.settings.workers.0, self.is_cautious),
         }
     }
 

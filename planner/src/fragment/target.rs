@@ -12,7 +12,7 @@ use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use flightx_tables::copy::WriteSpec;
 
 use super::piece::Piece;
-use crate::plan::{Expr, Homes, Op, Place, Routing, Step};
+use crate::plan::{Expr, Homes, Op, Place, Routing, Step, partitions};
 
 #[derive(Clone, Debug, Default)]
 pub enum Target {
@@ -42,20 +42,45 @@ pub enum Spread {
 
 impl Target {
     /// The output of the root. With `is_cautious`, a home's task runs none of the query's own operators.
-    pub(super) fn root(&self, piece: Piece, drivers: usize, is_cautious: bool) -> Result<Step> {
+    pub(super) fn root(
+        &self,
+        piece: Piece,
+        drivers: usize,
+        workers: usize,
+        is_cautious: bool,
+    ) -> Result<Step> {
         Ok(match self {
             Self::Coordinator => on_coordinator(piece.released()),
-            Self::Files(spec) => {
-                let piece = piece.released();
-                let piece = if spec.is_single_file() { piece.gathered() } else { piece };
-                on_coordinator(piece.then(Op::TableWriter { spec: spec.clone() }))
-            }
+            Self::Files(spec) => on_coordinator(written(piece.released(), spec, drivers, workers)),
             Self::Homes(serving) if serving.homes.workers.is_empty() => {
                 on_coordinator(serving.dealt(piece.released()))
             }
             Self::Homes(serving) => on_coordinator(serving.served(piece, drivers, is_cautious)?),
         })
     }
+}
+
+/// The rows of one file, or of one partition, come to one writer. It runs on a worker, unless they all come
+/// from the coordinator's own memory.
+fn written(piece: Piece, spec: &WriteSpec, drivers: usize, workers: usize) -> Piece {
+    let schema = piece.plan.schema();
+    let column = |place: &usize| Arc::new(Column::new(schema.field(*place).name(), *place)) as Expr;
+    let keys: Vec<_> = spec.keys().iter().map(column).collect();
+    let piece = match piece.place {
+        _ if spec.is_single_file() => piece.gathered(),
+        _ if keys.is_empty() => piece,
+        Place::Spread(tasks) => {
+            let sent = piece
+                .sent(Routing::Hash, keys.clone(), drivers)
+                .at(Place::Spread(tasks.min(workers)));
+            sent.fanned_out(Routing::Hash, keys, drivers)
+        }
+        // One stream may be in the query's order, which its writer keeps.
+        Place::One | Place::Coordinator if partitions(&piece.plan) == 1 => piece,
+        Place::One | Place::Coordinator => piece.fanned_out(Routing::Hash, keys, drivers),
+    };
+    let writer = piece.then(Op::TableWriter { spec: Box::new(spec.clone()) });
+    if writer.place == Place::One { writer.sent(Routing::Single, Vec::new(), 1) } else { writer }
 }
 
 impl Serving {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::datasource::physical_plan::FileSource;
+use datafusion::datasource::physical_plan::{FileSource, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_expr::utils::collect_columns;
@@ -39,7 +39,10 @@ pub(super) fn decode_late(plan: Plan, settings: &Settings) -> Result<Plan> {
         }) else {
             return Ok(Transformed::no(node));
         };
-        let Some(predicate) = scan.source.filter() else { return Ok(Transformed::no(node)) };
+        let source = scan.config.file_source.downcast_ref::<ParquetSource>();
+        let Some((source, predicate)) = source.and_then(|it| Some((it, it.filter()?))) else {
+            return Ok(Transformed::no(node));
+        };
         let rows = estimator.of(input);
         let share = match node.downcast_ref::<FilterExec>() {
             Some(filter) => selectivity(filter.predicate(), &rows),
@@ -65,7 +68,7 @@ pub(super) fn decode_late(plan: Plan, settings: &Settings) -> Result<Plan> {
             return Ok(Transformed::no(node));
         }
         let mut config = scan.config.clone();
-        config.file_source = Arc::new(scan.source.clone().with_pushdown_filters(true));
+        config.file_source = Arc::new(source.clone().with_pushdown_filters(true));
         replace_children_if_necessary(
             Arc::clone(&node),
             vec![DataSourceExec::from_data_source(config)],

@@ -1,11 +1,11 @@
-//! A view of DataFusion's Parquet scan, and how its files are cut into splits.
+//! A view of DataFusion's scan of files, and how its files are cut into splits.
 //!
 //! Work is shared by handing out splits, never by running some partitions of a shared plan. A scan
 //! that promises an order is not a [`Scan`]: it keeps its files, and runs on the coordinator.
 
 use datafusion::common::Result;
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileSource, ParquetSource};
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::ExecutionPlan;
 use flightx_tables::Split;
@@ -21,20 +21,19 @@ const CHEAP_SPLIT_BYTES: u64 = 4 << 20;
 /// A file is cut smaller than this only to give every task a part.
 const SMALL_SPLIT_BYTES: u64 = 256 << 10;
 
-/// A Parquet scan that promises nothing about which partition a row is in, or in what order.
+/// A scan of files that promises nothing about which partition a row is in, or in what order.
 pub struct Scan<'a> {
     pub config: &'a FileScanConfig,
-    pub source: &'a ParquetSource,
 }
 
 impl<'a> Scan<'a> {
     pub fn of(plan: &'a dyn ExecutionPlan) -> Option<Self> {
         let scan = plan.downcast_ref::<DataSourceExec>()?;
-        let (config, source) = scan.downcast_to_file_source()?;
+        let config: &FileScanConfig = scan.data_source().downcast_ref()?;
         let promises = config.preserve_order
             || !config.output_ordering.is_empty()
             || config.output_partitioning.is_some();
-        (!promises).then_some(Self { config, source })
+        (!promises).then_some(Self { config })
     }
 
     pub fn files(&self) -> impl Iterator<Item = &'a PartitionedFile> + use<'a> {
@@ -81,7 +80,7 @@ impl<'a> Scan<'a> {
         let mut files: Vec<_> = self.files().cloned().collect();
         files.sort_by(|a, b| a.path().cmp(b.path()));
         let mut splits = Vec::new();
-        for file in self.source.reorder_files(files) {
+        for file in self.config.file_source.reorder_files(files) {
             splits.extend(Split::cut(&file, split_bytes)?);
         }
         Ok(splits)

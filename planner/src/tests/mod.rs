@@ -15,7 +15,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use flightx_tables::{Access, ParquetTable};
+use flightx_tables::{Access, FileTable, ReadAs};
 use tokio::runtime::Runtime;
 
 use crate::fragment::{ClusterSize, SendCheck, distribute};
@@ -47,8 +47,15 @@ async fn plan_script(script: String) -> DistributedPlan {
         let path = format!("{}/{name}.parquet", folder.path().display());
         let copy = SessionContext::new().sql(&format!("COPY ({rows}) TO '{path}'")).await;
         copy.unwrap().collect().await.unwrap();
-        let table =
-            ParquetTable::open(&context.state(), &Access::unrestricted(), name, &path, false).await;
+        let table = FileTable::open(
+            &context.state(),
+            &Access::unrestricted(),
+            name,
+            &path,
+            ReadAs::Found,
+            false,
+        )
+        .await;
         context.register_table(name, Arc::new(table.unwrap())).unwrap();
     }
     let mut frame = None;

@@ -1,4 +1,4 @@
-//! Reads Parquet, one split after another on each driver.
+//! Reads files, one split after another on each driver.
 //!
 //! DataFusion's scan reads a list of files that is fixed in advance. So each split is given to a scan
 //! of its own, made from the plan's, and that is what lets splits arrive late and be opened with
@@ -23,7 +23,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use flightx_exchange::internal::panic_text;
 use flightx_planner::plan::{OperatorStats, Runner, Scan, SplitBatch};
-use flightx_tables::{Split, full_name, ready_to_read};
+use flightx_tables::{Split, full_name, outage_behind, ready_to_read};
 use futures::StreamExt;
 use futures::stream::{self, CatchUnwind};
 use parking_lot::Mutex;
@@ -205,6 +205,7 @@ impl OpenSplit {
     fn blame(&self, error: DataFusionError) -> DataFusionError {
         use ArrowError::{ExternalError, IoError, ParquetError};
         let is_of_file = match error.find_root() {
+            _ if outage_behind(&error).is_some() => false,
             // The file's own reader has said it all.
             DataFusionError::Execution(text) if text.contains(&self.file_name) => {
                 return DataFusionError::Execution(text.clone());

@@ -13,7 +13,7 @@ use datafusion::prelude::SessionContext;
 use flightx_exchange::internal::Routing;
 use flightx_exchange::{Compression, Source};
 use flightx_planner::plan::{FilterSpec, Op, Place, Scan, Settings, SplitBatch, Step};
-use flightx_tables::{Access, ParquetTable, Split};
+use flightx_tables::{Access, FileTable, ReadAs, Split};
 use tokio::sync::mpsc;
 
 use super::write_keys;
@@ -65,9 +65,13 @@ async fn scan_with_filter_after(splits_before_filter: usize) -> (u64, u64) {
         write_keys(&folder.path().join(format!("{file}.parquet")), keys);
     }
     let state = SessionContext::new().state();
-    let table =
-        ParquetTable::of_path(&state, &Access::unrestricted(), folder.path().to_str().unwrap())
-            .await;
+    let table = FileTable::of_path(
+        &state,
+        &Access::unrestricted(),
+        folder.path().to_str().unwrap(),
+        ReadAs::Found,
+    )
+    .await;
     let files = table.unwrap().scan(&state, None, &[], None).await.unwrap();
     let files = Scan::of(&*files).unwrap().with_partitions(1);
     let splits: Vec<Split> = Scan::of(&*files).unwrap().splits(1).unwrap();

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
 use datafusion::common::{
     DataFusionError, ResolvedTableReference, Result, TableReference, plan_datafusion_err, plan_err,
@@ -13,24 +14,28 @@ use datafusion::common::{
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::lit;
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, ObjectNamePart, Statement, TableFactor,
+    FunctionArg, Ident, ObjectName, ObjectNamePart, Statement, TableFactor,
 };
 use flightx_tables::Access;
-use flightx_tables::ParquetTable;
 use flightx_tables::names::{find, fold, nearest, not_found};
+use flightx_tables::{FileTable, ReadAs};
 use flightx_tables::{parquet_stem, text_format};
 use futures::FutureExt;
 
 use super::idents::{Names, error_at, respell};
+use super::readers::{Call, text_of};
 use crate::syntax::{select_all, table_factor};
 use crate::walk::{Pass, walk};
 
 type Loaded = Result<Arc<dyn TableProvider>, Arc<DataFusionError>>;
+/// Gives the type that SQL means by a name.
+type TypeNamed = fn(&Catalog, &str) -> Result<DataType>;
 
 pub(crate) struct Catalog<'a> {
     pub state: &'a SessionState,
     /// A failure waits here until the table is used: the name may turn out to be a CTE's.
     loaded: HashMap<ResolvedTableReference, Loaded>,
+    calls: HashMap<String, Call>,
 }
 
 /// What a table's name refers to.
@@ -43,8 +48,7 @@ pub(super) enum Found {
 
 impl<'a> Catalog<'a> {
     pub fn new(state: &'a SessionState) -> Self {
-        let loaded = HashMap::new();
-        Self { state, loaded }
+        Self { state, loaded: HashMap::new(), calls: HashMap::new() }
     }
 
     /// Has `'path'` stand for `table`.
@@ -72,10 +76,16 @@ impl<'a> Catalog<'a> {
     }
 
     /// Lists the files of every table that `statement` reads.
-    pub async fn load(&mut self, access: &Access, statement: &mut Statement) -> Result<()> {
+    pub async fn load(
+        &mut self,
+        access: &Access,
+        statement: &mut Statement,
+        type_named: TypeNamed,
+    ) -> Result<()> {
         let mut relations = Relations::default();
         walk(statement, &mut relations)?;
-        for mut name in relations.0 {
+        self.calls = relations.calls;
+        for mut name in relations.names {
             let (reference, path) = match self.find(&mut name) {
                 Ok(Found::Table(reference)) => (reference, None),
                 Ok(Found::Path(path)) => (TableReference::bare(path.as_str()), Some(path)),
@@ -86,8 +96,14 @@ impl<'a> Catalog<'a> {
                 continue;
             }
             let table = match path {
-                Some(path) => ParquetTable::of_path(self.state, access, &path).await,
-                None => match self.table(reference)?.downcast_ref::<ParquetTable>() {
+                Some(path) => {
+                    let call = self.calls.get(&path);
+                    let read_as = call.map_or(Ok(ReadAs::Found), |call| {
+                        call.read_as(|name| type_named(self, name))
+                    })?;
+                    FileTable::of_path(self.state, access, self.path_of(&path), read_as).await
+                }
+                None => match self.table(reference)?.downcast_ref::<FileTable>() {
                     Some(table) => table.pinned(self.state).await,
                     None => continue,
                 },
@@ -112,6 +128,20 @@ impl<'a> Catalog<'a> {
             };
         }
         Ok(())
+    }
+
+    /// The path itself, for one that [`Self::find`] has found.
+    pub(super) fn path_of<'s>(&'s self, found: &'s str) -> &'s str {
+        self.calls.get(found).map_or(found, |call| &call.path)
+    }
+
+    /// Whether `name` is that of a table which a new one may replace unasked.
+    pub fn gives_way(&self, name: &TableReference) -> bool {
+        let schema = self.state.schema_for_ref(name.clone()).ok();
+        let table = schema.and_then(|schema| schema.table(name.table()).now_or_never()?.ok()?);
+        table.is_some_and(|table| {
+            table.downcast_ref::<FileTable>().is_some_and(|table| table.gives_way)
+        })
     }
 
     /// The table of exactly this name.
@@ -196,43 +226,35 @@ fn choose(what: &str, ident: &mut Ident, known: &[String]) -> Result<Option<Data
     }
 }
 
-fn text_of(arg: &FunctionArg) -> Option<String> {
-    let FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(text))) = arg else { return None };
-    text.value.clone().into_string()
-}
-
 fn is_path(ident: &Ident) -> bool {
     let text = &ident.value;
-    let looks_it = text.contains('/') || parquet_stem(text).or(text_format(text)).is_some();
+    let looks_it =
+        text.contains('/') || parquet_stem(text).is_some() || text_format(text).is_some();
     ident.quote_style == Some('\'') || (ident.quote_style.is_some() && looks_it)
 }
 
-/// Collects the names of tables, and turns `read_parquet('path')` into `'path'`.
+/// Collects the names of tables. A call such as `read_csv('path')` becomes a name too, which is its own text.
 #[derive(Default)]
-struct Relations(Vec<ObjectName>);
+struct Relations {
+    names: Vec<ObjectName>,
+    calls: HashMap<String, Call>,
+}
 
 impl Pass for Relations {
     fn table_name(&mut self, name: &mut ObjectName) {
-        self.0.push(name.clone());
+        self.names.push(name.clone());
     }
 
     fn enter_table_factor(&mut self, factor: &mut TableFactor) -> Result<()> {
         let TableFactor::Table { name, args, .. } = factor else { return Ok(()) };
-        let Some(call) = args else { return Ok(()) };
+        let Some(given) = args else { return Ok(()) };
         let function = fold(&name.to_string());
-        if ["read_csv", "read_json", "read_ndjson"].contains(&function.trim_end_matches("_auto")) {
-            return plan_err!("no {function}: flightx reads Parquet only");
-        }
-        if function == "read_parquet" {
-            let path = match call.args.as_slice() {
-                [path] => text_of(path),
-                _ => None,
-            };
-            let Some(path) = path else {
-                return plan_err!("read_parquet takes one path in quotes");
-            };
-            *name = ObjectName::from(vec![Ident::with_quote('\'', path)]);
+        if let Some(call) = Call::of(&function, &given.args)? {
+            let each: Vec<_> = given.args.iter().map(ToString::to_string).collect();
+            let text = format!("{function}({})", each.join(", "));
+            *name = ObjectName::from(vec![Ident::with_quote('\'', &text)]);
             *args = None;
+            self.calls.insert(text, call);
         }
         Ok(())
     }

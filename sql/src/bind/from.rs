@@ -259,7 +259,7 @@ impl Binder<'_> {
         let reference = match self.catalog.find(name)? {
             Found::Table(reference) => reference,
             Found::Path(path) => {
-                let short = name_of(&path);
+                let short = name_of(self.catalog.path_of(&path));
                 let mut taken = self.scope().relations.iter().flat_map(|r| r.qualifier.last());
                 if !taken.any(|name| same(name, &short)) {
                     alias.get_or_insert_with(|| table_alias(Ident::with_quote('"', short)));

@@ -18,6 +18,11 @@ use datafusion::logical_expr::{
     AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::sql::planner::SqlToRel;
+use datafusion::sql::sqlparser::ast::ColumnDef;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
 use flightx_tables::names::resolve_name;
 
 use super::binder::Naming;
@@ -53,6 +58,19 @@ impl<'a> Provider<'a> {
     pub fn take_field_error(&self) -> Option<(String, String)> {
         self.struct_fields.error.lock().take()
     }
+}
+
+pub(crate) fn type_named(catalog: &Catalog, name: &str) -> Result<DataType> {
+    let mut parser = Parser::new(&GenericDialect).try_with_sql(name)?;
+    let column = ColumnDef {
+        name: "column".into(),
+        data_type: parser.parse_data_type()?,
+        options: Vec::new(),
+    };
+    parser.expect_token(&Token::EOF)?;
+    let schema =
+        SqlToRel::new(&Provider::new(catalog, Naming::AsWritten)).build_schema(vec![column])?;
+    Ok(schema.field(0).data_type().clone())
 }
 
 impl ContextProvider for Provider<'_> {

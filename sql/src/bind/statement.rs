@@ -2,7 +2,7 @@
 //!
 //! This is where binding starts. It respells the statement's own table, and leaves its query to `query`.
 
-use datafusion::common::Result;
+use datafusion::common::{Result, TableReference};
 use datafusion::sql::sqlparser::ast::{
     AssignmentTarget, ObjectName, ObjectType, Statement, TableObject,
 };
@@ -36,14 +36,18 @@ impl Binder<'_> {
                 self.expressions(&mut table.constraints)?;
             }
             Statement::Drop {
-                object_type: ObjectType::Table | ObjectType::View,
+                object_type: kind @ (ObjectType::Table | ObjectType::View),
                 if_exists,
                 names,
                 ..
             } => {
                 for name in names {
-                    if let (Found::Nothing(error), false) = (self.catalog.find(name)?, *if_exists) {
-                        return Err(error);
+                    match self.catalog.find(name)? {
+                        Found::Nothing(error) if !*if_exists => return Err(error),
+                        Found::Table(table) if self.is_declared_table(table.clone()) => {
+                            *kind = ObjectType::View
+                        }
+                        _ => {}
                     }
                 }
             }
@@ -95,6 +99,14 @@ impl Binder<'_> {
         self.catalog.find(name)?;
         idents(name).rev().take(1).for_each(keep_spelling);
         Ok(())
+    }
+
+    /// CREATE EXTERNAL TABLE with a list of columns makes a view, which DROP TABLE must find too.
+    fn is_declared_table(&self, name: TableReference) -> bool {
+        let table = self.catalog.table(name);
+        table.is_ok_and(|table| {
+            table.get_table_definition().is_some_and(|sql| sql.starts_with("CREATE EXTERNAL"))
+        })
     }
 
     fn existing_table(&self, name: &mut ObjectName) -> Result<Names> {

@@ -29,6 +29,21 @@ impl Syntax {
         matches!(*self.0, parser::Statement::CopyTo(_))
     }
 
+    /// Whether it creates a table or a view that belongs to the SQL session.
+    pub fn is_temporary(&self) -> bool {
+        use datafusion::sql::sqlparser::ast::Statement::{CreateTable, CreateView};
+        match &*self.0 {
+            parser::Statement::CreateExternalTable(table) => table.temporary,
+            parser::Statement::Statement(inner) if let CreateTable(table) = &**inner => {
+                table.temporary
+            }
+            parser::Statement::Statement(inner) if let CreateView(view) = &**inner => {
+                view.temporary
+            }
+            _ => false,
+        }
+    }
+
     /// Whether planning it also carries it out.
     pub fn is_done_by_planning(&self) -> bool {
         matches!(*self.0, parser::Statement::CreateExternalTable(_))

@@ -13,7 +13,9 @@ use object_store::ObjectStore;
 use object_store::path::Path as StorePath;
 use serde::{Deserialize, Serialize};
 
-use super::options::FileOptions;
+use super::options::FileFormat;
+use crate::annotations::Annotations;
+use crate::outage::outage_behind;
 use crate::stores::scrub;
 
 /// What the writers of one COPY share.
@@ -30,7 +32,9 @@ pub struct WriteSpec {
     /// The places of the PARTITIONED BY columns.
     pub(crate) keys: Vec<usize>,
     pub(crate) keeps_keys: bool,
-    pub(crate) options: FileOptions,
+    pub(crate) is_empty_key_null: bool,
+    pub(crate) format: FileFormat,
+    pub(crate) annotations: Annotations,
     /// Whether a failed COPY should take the folder away again.
     pub(crate) is_new_folder: bool,
 }
@@ -49,6 +53,11 @@ impl WriteSpec {
         self.file_name.is_some()
     }
 
+    /// The places of the PARTITIONED BY columns. Rows that agree in them should come to one writer.
+    pub fn keys(&self) -> &[usize] {
+        &self.keys
+    }
+
     pub(crate) fn store(&self, runtime: &RuntimeEnv) -> Result<Arc<dyn ObjectStore>> {
         runtime.object_store(ObjectStoreUrl::parse(&self.store_url)?)
     }
@@ -63,9 +72,15 @@ impl WriteSpec {
         format!(".flightx-{}-", self.id)
     }
 
-    pub(super) fn failed(&self, error: &dyn std::fmt::Display) -> DataFusionError {
+    pub(super) fn failed(
+        &self,
+        error: impl std::error::Error + Send + Sync + 'static,
+    ) -> DataFusionError {
+        if outage_behind(&error).is_some() {
+            return DataFusionError::External(Box::new(error));
+        }
         let store = self.store_url.trim_start_matches("file://");
-        exec_datafusion_err!("cannot write to '{store}{}': {}", self.folder, scrub(error))
+        exec_datafusion_err!("cannot write to '{store}{}': {}", self.folder, scrub(&error))
     }
 }
 

@@ -22,7 +22,9 @@ async fn nothing_shows_before_the_commit_and_a_failed_commit_keeps_the_old_table
     let options = [("overwrite".to_owned(), "true".to_owned())];
     let request =
         CopyRequest::new(&Access::unrestricted(), &lake.location("t/"), Vec::new(), None, &options);
-    let target = request.unwrap().for_query(&batch_of(&[]).schema()).unwrap();
+    let context = datafusion::prelude::SessionContext::new();
+    let query = context.read_batch(batch_of(&[])).unwrap();
+    let target = request.unwrap().for_query(query.logical_plan()).unwrap();
     let spec = target.begin(&state).await.unwrap();
     let writer = |number| WriterId { number, attempt: "1".to_owned() };
     let mut files = Vec::new();
@@ -30,7 +32,6 @@ async fn nothing_shows_before_the_commit_and_a_failed_commit_keeps_the_old_table
         files.extend(write(&spec, writer(number), state.task_ctx(), one_row(true)).await.unwrap());
     }
     assert!(write(&spec, writer(2), state.task_ctx(), one_row(false)).now_or_never().is_none());
-    let context = datafusion::prelude::SessionContext::new();
     let rows = context.read_table(std::sync::Arc::new(lake.table("t").await)).unwrap();
     assert_eq!(rows.collect().await.unwrap()[0].columns(), batch_of(&[0]).columns());
 

@@ -39,9 +39,9 @@ fn a_data_folder_names_its_tables() {
     }
     let names = |dir| {
         let tables = discover(&lake.location(dir))?;
-        Ok(tables.into_iter().map(|(name, _)| name).collect::<Vec<_>>()) as Result<_>
+        Ok(tables.into_iter().map(|table| table.name).collect::<Vec<_>>()) as Result<_>
     };
-    assert_eq!(names("").unwrap(), ["Trips", "sales", "v1.2"]);
+    assert_eq!(names("").unwrap(), ["Trips", "sales", "v1.2", "notes"]);
     assert_eq!(names("sales").unwrap(), ["sales"]);
     lake.put("sales.parquet", &[1]);
     let error = names("").unwrap_err().to_string();

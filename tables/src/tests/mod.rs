@@ -17,7 +17,7 @@ use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::prelude::SessionContext;
 use tempfile::TempDir;
 
-use crate::{Access, ParquetTable};
+use crate::{Access, FileTable, ReadAs};
 
 struct Folder(TempDir);
 
@@ -49,9 +49,11 @@ impl Folder {
         self.put_bytes(relative, writer.into_inner().unwrap());
     }
 
-    async fn table(&self, relative: &str) -> ParquetTable {
+    async fn table(&self, relative: &str) -> FileTable {
         let location = self.location(relative);
-        ParquetTable::open(&state(), &Access::unrestricted(), "T", &location, false).await.unwrap()
+        FileTable::open(&state(), &Access::unrestricted(), "T", &location, ReadAs::Found, false)
+            .await
+            .unwrap()
     }
 }
 

@@ -352,11 +352,11 @@ fn named_path(text: &str) -> Result<(String, String), String> {
 fn data_file(text: &str) -> Result<String, String> {
     let lower = text.to_lowercase();
     if lower.ends_with(".sql") {
-        Err("this is for Parquet; run a script with -f".into())
+        Err("this is for files of data; run a script with -f".into())
     } else if lower.starts_with("select ") && !std::path::Path::new(text).exists() {
-        Err("this is for Parquet; run a statement with -c".into())
+        Err("this is for files of data; run a statement with -c".into())
     } else if lower.starts_with("grpc://") || lower.starts_with("grpc+tls://") {
-        Err("this is for Parquet; reach a server with --connect".into())
+        Err("this is for files of data; reach a server with --connect".into())
     } else {
         Ok(text.into())
     }

@@ -197,6 +197,7 @@ impl Session {
         progress: &Progress,
     ) -> Result<Option<Printed>, Fault> {
         let mut rows = self.client.execute(sql).await?;
+        rows.warnings().iter().for_each(|warning| note!("warning: {}", text::escape(warning)));
         progress.watch(rows.query_id());
         let schema = rows.schema();
         if schema.fields().is_empty() {

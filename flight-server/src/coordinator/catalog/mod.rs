@@ -5,6 +5,7 @@
 
 mod session;
 mod startup;
+mod temporary;
 
 use std::sync::{Arc, Weak};
 

@@ -1,4 +1,4 @@
-//! A SQL session: its settings and its PREPAREd statements. Tables and views belong to the server.
+//! A SQL session: its settings, its PREPAREd statements and its temporary tables. Other tables belong to the server.
 //!
 //! `front/sessions.rs` decides which session a call belongs to. The settings that it has changed go
 //! with each of its queries to the workers.
@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use datafusion::catalog::TableProvider;
 use datafusion::common::config::ConfigEntry;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, SetVariable, Statement};
@@ -13,6 +14,7 @@ use datafusion::prelude::SessionContext;
 use flightx_planner::plan::{Retry, Settings};
 use parking_lot::Mutex;
 
+use super::temporary::{Layers, TemporaryTables};
 use crate::{Error, Result};
 
 /// What a new session is.
@@ -62,6 +64,7 @@ pub(crate) struct Session {
     defaults: Arc<Defaults>,
     /// The settings that differ from those that every node starts with.
     changed_settings: Mutex<Vec<(String, String)>>,
+    temporary: Arc<TemporaryTables>,
     is_changed: AtomicBool,
 }
 
@@ -71,6 +74,7 @@ impl Session {
             context: SessionContext::new_with_state(defaults.state.clone()),
             defaults: Arc::clone(defaults),
             changed_settings: Mutex::new(defaults.changed.clone()),
+            temporary: Arc::default(),
             is_changed: AtomicBool::new(false),
         }
     }
@@ -78,7 +82,39 @@ impl Session {
     pub fn reset(&self) {
         *self.context.state_ref().write() = self.defaults.state.clone();
         self.changed_settings.lock().clone_from(&self.defaults.changed);
+        self.temporary.clear();
         self.is_changed.store(false, Relaxed);
+    }
+
+    /// A context in which to create a table or a view. It has only the temporary ones, or only the others.
+    pub fn for_creating(&self, is_temporary: bool) -> SessionContext {
+        let shared = Arc::clone(self.defaults.state.catalog_list());
+        let creating = SessionContext::new_with_state(self.context.state());
+        if is_temporary {
+            let both = Layers {
+                shared,
+                temporary: Arc::clone(&self.temporary),
+                shows_shared_tables: true,
+            };
+            creating.register_catalog_list(Arc::new(Layers {
+                shows_shared_tables: false,
+                ..both.clone()
+            }));
+            self.context.register_catalog_list(Arc::new(both));
+            self.is_changed.store(true, Relaxed);
+        } else {
+            creating.register_catalog_list(shared);
+        }
+        creating
+    }
+
+    /// The name of `table`, if it is one of this session's own.
+    pub fn temporary_name(&self, table: &Arc<dyn TableProvider>) -> Option<String> {
+        self.temporary
+            .all()
+            .into_iter()
+            .find(|(_, own)| Arc::ptr_eq(own, table))
+            .map(|(name, _)| name)
     }
 
     /// Whether it holds anything that a new session would not.

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use datafusion::common::TableReference;
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
-use flightx_tables::{Access, ParquetTable, discover};
+use flightx_tables::names::same;
+use flightx_tables::{Access, Discovered, FileTable, ReadAs, discover};
 
 use crate::{Error, Result};
 
@@ -41,25 +42,55 @@ impl StartingTables {
         let mut all = Vec::new();
         for source in self.sources {
             match source {
-                TableSource::One { name, location } => all.push((name, location)),
+                TableSource::One { name, location } => {
+                    all.push(Discovered { name, location, has_parquet: true, is_optional: false })
+                }
                 TableSource::EachIn(dir) => all.extend(discover(&dir)?),
             }
         }
-        all.iter().try_for_each(|(_, location)| clients.allow_read(location))?;
+        let all = with_free_names(all)?;
+        all.iter().try_for_each(|table| clients.allow_read(&table.location))?;
         let owner = if self.owner_rights { Access::unrestricted() } else { clients.clone() };
 
         let context = SessionContext::new_with_state(state.clone());
         let as_string = state.config_options().execution.parquet.binary_as_string;
-        for (index, (name, location)) in all.iter().enumerate() {
-            if let Some((_, first)) = all[..index].iter().find(|(other, _)| other == name) {
-                return Err(Error::invalid(format!(
-                    "both '{first}' and '{location}' would be the table '{name}'; name one with \
-                     --table NAME=PATH"
-                )));
+        for Discovered { name, location, has_parquet, is_optional } in all {
+            match FileTable::open(state, &owner, &name, &location, ReadAs::Found, as_string).await {
+                Ok(mut table) => {
+                    table.gives_way = !has_parquet;
+                    context.register_table(TableReference::bare(name), Arc::new(table))?;
+                }
+                Err(error) if is_optional => {
+                    tracing::warn!("'{location}' is not made a table: {}", Error::from(error))
+                }
+                Err(error) => return Err(error.into()),
             }
-            let table = ParquetTable::open(state, &owner, name, location, as_string).await?;
-            context.register_table(TableReference::bare(name.as_str()), Arc::new(table))?;
         }
         Ok(PathRights { clients, owner })
     }
+}
+
+/// A text file that was only found gets its name if nothing else has it, in any letter case.
+fn with_free_names(mut all: Vec<Discovered>) -> Result<Vec<Discovered>> {
+    all.sort_by_key(|table| !table.has_parquet);
+    let mut named: Vec<Discovered> = Vec::new();
+    for table in all {
+        let Discovered { name, location, has_parquet, .. } = &table;
+        let other = named
+            .iter()
+            .find(|other| if *has_parquet { other.name == *name } else { same(&other.name, name) });
+        let Some(Discovered { location: first, .. }) = other else {
+            named.push(table);
+            continue;
+        };
+        if *has_parquet {
+            return Err(Error::invalid(format!(
+                "both '{first}' and '{location}' would be the table '{name}'; name one with --table NAME=PATH"
+            )));
+        }
+        tracing::warn!(
+            "'{location}' is not made a table, since '{first}' has its name; give it another with --table"
+        );
+    }
+    Ok(named)
 }

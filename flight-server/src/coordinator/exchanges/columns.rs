@@ -17,7 +17,7 @@ use flightx_tables::names::resolve_name;
 use crate::{Error, Result};
 
 /// Turns one upload's batches into its exchange's.
-pub(super) struct Fitting {
+pub(in crate::coordinator) struct Fitting {
     schema: SchemaRef,
     /// For a declared schema: where the upload has each column.
     places: Option<Vec<usize>>,
@@ -37,10 +37,10 @@ impl Fitting {
         Ok(Self { schema, places: None })
     }
 
-    pub fn declared(name: &str, schema: SchemaRef, offered: &Schema) -> Result<Self> {
-        let refused = |why: String| {
-            Error::invalid(format!("the upload does not fit the exchange '{name}': {why}"))
-        };
+    /// `target` is the exchange or the table, for messages.
+    pub fn declared(target: &str, schema: SchemaRef, offered: &Schema) -> Result<Self> {
+        let refused =
+            |why: String| Error::invalid(format!("the upload does not fit {target}: {why}"));
         let declared: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
         let mut places = vec![None; declared.len()];
         for (place, column) in offered.fields().iter().enumerate() {
@@ -159,7 +159,7 @@ fn check_nothing_is_cut(column: &ArrayRef, to: &DataType) -> Result<(), ArrowErr
 
 /// The first upload's schema, with room for later ones: they may have NULLs, or dictionaries that
 /// need wider keys, as pandas picks the narrowest for each frame.
-pub(super) fn for_all_uploads(first: &Schema) -> SchemaRef {
+pub(in crate::coordinator) fn for_all_uploads(first: &Schema) -> SchemaRef {
     let fields = first.fields().iter().map(|field| match field.data_type() {
         DataType::Dictionary(_, values) => {
             let wide = DataType::Dictionary(Box::new(DataType::Int32), values.clone());

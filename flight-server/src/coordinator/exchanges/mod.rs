@@ -20,6 +20,7 @@ use flightx_sql::ExchangeSpec;
 use futures::future::join_all;
 use parking_lot::Mutex;
 
+pub(super) use self::columns::{Fitting, for_all_uploads};
 pub(super) use self::intake::Uploads;
 pub(crate) use self::named::Named;
 use self::named::unknown;

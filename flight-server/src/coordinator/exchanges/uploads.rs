@@ -58,7 +58,9 @@ impl Named {
     fn fitting(&self, schema: SchemaRef, offered: &Schema) -> Result<Fitting> {
         match self.spec.columns.is_empty() {
             true => Fitting::undeclared(&self.spec.name, schema, offered),
-            false => Fitting::declared(&self.spec.name, schema, offered),
+            false => {
+                Fitting::declared(&format!("the exchange '{}'", self.spec.name), schema, offered)
+            }
         }
     }
 

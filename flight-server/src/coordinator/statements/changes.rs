@@ -32,7 +32,9 @@ pub(super) async fn carry_out(request: Arc<Request>, change: Change, job: Job) -
         let outcome = match change {
             Change::Rows => running.change_rows(job).await,
             Change::Copy(target) => running.copy(&target, job).await,
-            Change::CreateTable(create) => running.create_table(*create, job).await,
+            Change::CreateTable { create, is_temporary } => {
+                running.create_table(*create, is_temporary, job).await
+            }
             Change::CreateExchange(new, schema) => {
                 new.create_with_query(&request, &query, job, schema).await.map(Answer::Exchange)
             }
@@ -88,7 +90,8 @@ impl Running<'_> {
             change.input = scan_of(typed_pages(&collected, &schema)?, schema)?;
         }
         let catalog = Arc::clone(&self.request.statements.catalog);
-        let changing = async move { rows::change(&state, &catalog, change).await };
+        let undo = self.request.undo.clone();
+        let changing = async move { rows::change(&state, &catalog, change, undo.as_deref()).await };
         let changing = self.request.statements.resources.on_own_thread(changing);
         Ok(Answer::Count(self.query.unless_aborted(changing).await?))
     }
@@ -100,7 +103,9 @@ impl Running<'_> {
         let committed = async {
             let pages = self.collect(job, "the list of files").await?.take_pages();
             let files = pages.iter().flat_map(|page| WrittenFile::from_column(page.column(0)));
-            Ok(Answer::Count(target.commit(&state, &spec, files.collect()).await?))
+            let files: Vec<_> = files.collect();
+            self.request.caller.warn(target.warning(&files));
+            Ok(Answer::Count(target.commit(&state, &spec, files).await?))
         };
         let outcome = committed.await;
         target.sweep(&state, &spec).await;
@@ -108,8 +113,13 @@ impl Running<'_> {
     }
 
     /// The rows come from the cluster like any query's, and stay in the coordinator's memory.
-    async fn create_table(&self, mut create: CreateMemoryTable, job: Job) -> Result<Answer> {
-        let context = &self.request.caller.session.context;
+    async fn create_table(
+        &self,
+        mut create: CreateMemoryTable,
+        is_temporary: bool,
+        job: Job,
+    ) -> Result<Answer> {
+        let context = &self.request.caller.session.for_creating(is_temporary);
         let name = create.name.clone();
         if context.table_exist(name.clone())? && !create.or_replace {
             let exists = Error::conflict(format!("the table '{name}' already exists"));

@@ -3,16 +3,18 @@
 //! `planning` parses and plans the statement on a thread of its own, and carries out at once what needs
 //! no workers, such as SET or DROP. A query is then only planned: it runs when its rows are asked for,
 //! in `answer`. The statements that run a query in order to change something are in `changes`, and CREATE
-//! EXCHANGE is in `exchanges`.
+//! EXCHANGE is in `exchanges`. Bulk uploads are in `ingest`.
 
 mod answer;
 mod changes;
 mod describe;
 mod exchanges;
+mod ingest;
 mod keys;
 mod planning;
 mod request;
 mod rows;
+mod undo;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -22,18 +24,23 @@ use datafusion::common::ScalarValue;
 use flightx_planner::fragment::SendCheck;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 
 pub(crate) use self::answer::Answer;
+pub(crate) use self::ingest::{IfExists, Ingest};
 use self::planning::Next;
 use self::request::Request;
+use self::undo::{Undo, UndoOnDrop};
 use super::catalog::{Catalog, Session};
 use super::exchanges::Exchanges;
 use super::history::History;
 use super::listings::Listings;
 use super::results::WorkerResults;
 use super::scheduler::Dispatcher;
-use crate::Result;
 use crate::node::{Node, Resources};
+use crate::{Error, Result};
+
+const MAX_WARNINGS: usize = 20;
 
 pub(crate) struct Statements {
     pub(super) node: Arc<Node>,
@@ -51,6 +58,23 @@ pub(crate) struct Statements {
 pub(crate) struct Caller {
     pub session: Arc<Session>,
     pub access: flightx_tables::Access,
+    /// What the caller is to be told beside the answer.
+    pub warnings: Arc<Mutex<Vec<String>>>,
+}
+
+impl Caller {
+    fn warn(&self, new: impl IntoIterator<Item = String>) {
+        let mut warnings = self.warnings.lock();
+        for warning in new {
+            if !warnings.contains(&warning) && warnings.len() < MAX_WARNINGS {
+                warnings.push(warning);
+            }
+        }
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.warnings.lock())
+    }
 }
 
 impl Statements {
@@ -62,12 +86,58 @@ impl Statements {
         sql: String,
         parameters: Vec<ScalarValue>,
     ) -> BoxFuture<'_, Result<Answer>> {
+        self.execute_undoably(caller, sql, parameters, None)
+    }
+
+    /// Runs `sql` once for each row of parameters, and returns the count of rows that it changed. If one
+    /// run fails, or the future is dropped, the tables in memory are as before the first.
+    pub async fn update(
+        self: &Arc<Self>,
+        caller: &Caller,
+        sql: &str,
+        rows: Vec<Vec<ScalarValue>>,
+    ) -> Result<u64> {
+        let undo = (rows.len() > 1).then(UndoOnDrop::default);
+        let runs = async {
+            let mut count = 0;
+            for parameters in rows {
+                let undo = undo.as_ref().map(UndoOnDrop::shared);
+                match self
+                    .execute_undoably(caller.clone(), sql.to_owned(), parameters, undo)
+                    .await?
+                {
+                    Answer::Count(rows) => count += rows,
+                    Answer::Nothing | Answer::Exchange(_) => {}
+                    Answer::Rows(_) | Answer::Plan(_) | Answer::Query(_) => {
+                        return Err(Error::invalid(
+                            "the statement has a result, so run it as a query",
+                        ));
+                    }
+                }
+            }
+            Ok(count)
+        };
+        let outcome = runs.await;
+        if let Some(undo) = undo {
+            undo.shared().end(outcome.is_ok()).await;
+        }
+        outcome
+    }
+
+    fn execute_undoably(
+        self: &Arc<Self>,
+        caller: Caller,
+        sql: String,
+        parameters: Vec<ScalarValue>,
+        undo: Option<Arc<Undo>>,
+    ) -> BoxFuture<'_, Result<Answer>> {
         let statements = Arc::clone(self);
         let request = Arc::new(Request {
             statements,
             caller,
             sql,
             parameters,
+            undo,
             began: Instant::now(),
             query: OnceLock::new(),
         });

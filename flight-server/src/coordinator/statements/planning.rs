@@ -5,13 +5,18 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{
     CreateMemoryTable, DdlStatement, LogicalPlan, Statement as Command,
 };
+use datafusion::prelude::SessionContext;
 use flightx_planner::fragment::{Serving, Spread, Target};
 use flightx_planner::plan::{ResultEndpoints, Retry, Settings};
 use flightx_sql::{Explain, Planned, Statement, Syntax};
+use flightx_tables::FileTable;
 use flightx_tables::copy::CopyTarget;
 
 use super::Statements;
@@ -36,7 +41,10 @@ pub(super) enum Change {
     /// INSERT, UPDATE or DELETE, whose one row is its count.
     Rows,
     Copy(Box<CopyTarget>),
-    CreateTable(Box<CreateMemoryTable>),
+    CreateTable {
+        create: Box<CreateMemoryTable>,
+        is_temporary: bool,
+    },
     /// With the schema that its readers get.
     CreateExchange(Box<NewExchange>, SchemaRef),
 }
@@ -45,6 +53,17 @@ const DONE: Result<Next> = Ok(Next::Answer(Answer::Nothing));
 
 pub(super) fn yields_rows(plan: &LogicalPlan) -> bool {
     !matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Statement(_))
+}
+
+fn tables_of(plan: &LogicalPlan) -> Result<Vec<Arc<dyn TableProvider>>> {
+    let mut tables = Vec::new();
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            tables.extend(source_as_provider(&scan.source).ok());
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(tables)
 }
 
 impl Request {
@@ -94,6 +113,9 @@ impl Request {
         syntax: Syntax,
         queues: bool,
     ) -> Result<Next> {
+        let is_temporary = syntax.is_temporary();
+        let creating = || self.caller.session.for_creating(is_temporary);
+        let state = if syntax.is_done_by_planning() { creating().state() } else { state };
         let plan = match flightx_sql::plan(&state, &self.caller.access, syntax).await? {
             Planned::Done => return DONE,
             Planned::Copy { query, target } => {
@@ -105,12 +127,28 @@ impl Request {
         match plan {
             LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(create)) => {
                 let job = self.job(state, LogicalPlan::clone(&create.input)).await?;
-                Ok(Next::Change(Change::CreateTable(Box::new(create)), job))
+                Ok(Next::Change(
+                    Change::CreateTable { create: Box::new(create), is_temporary },
+                    job,
+                ))
             }
             LogicalPlan::Ddl(_) if !plan.get_parameter_names()?.is_empty() => {
                 Err(Error::invalid("a view or a definition cannot hold parameters"))
             }
-            LogicalPlan::Ddl(definition) => self.define(definition).await,
+            LogicalPlan::Ddl(DdlStatement::CreateView(view)) => {
+                let mut own = tables_of(&view.input)?
+                    .into_iter()
+                    .filter_map(|table| self.caller.session.temporary_name(&table));
+                if let Some(name) = own.next().filter(|_| !is_temporary) {
+                    return Err(Error::invalid(format!(
+                        "a view of the temporary table '{name}' must be temporary too: CREATE TEMP VIEW"
+                    )));
+                }
+                self.define(&creating(), DdlStatement::CreateView(view)).await
+            }
+            LogicalPlan::Ddl(definition) => {
+                self.define(&self.caller.session.context, definition).await
+            }
             LogicalPlan::Statement(Command::TransactionStart(_) | Command::TransactionEnd(_)) => {
                 Err(Error::invalid(
                     "flightx has no transactions: each statement takes effect at once",
@@ -132,9 +170,8 @@ impl Request {
     }
 
     /// Creates or drops a view, a schema or the like.
-    async fn define(&self, definition: DdlStatement) -> Result<Next> {
+    async fn define(&self, context: &SessionContext, definition: DdlStatement) -> Result<Next> {
         let name = definition.name().to_owned();
-        let context = &self.caller.session.context;
         let left = flightx_sql::apply(context, LogicalPlan::Ddl(definition)).await?;
         if matches!(left, LogicalPlan::Ddl(_)) {
             return Err(Error::invalid(format!("{name} is not supported")));
@@ -210,6 +247,10 @@ impl Request {
             plan,
             Settings::of(state.config_options()).spreads_always(),
         )?;
+        let tables = tables_of(&logical)?;
+        self.caller.warn(
+            tables.iter().filter_map(|table| table.downcast_ref()).flat_map(FileTable::warnings),
+        );
         let changed_settings = self.caller.session.changed_settings();
         Ok(Job { state, logical, changed_settings, target: Target::Coordinator })
     }

@@ -7,6 +7,7 @@ use datafusion::common::ScalarValue;
 
 use flightx_planner::plan::Settings;
 
+use super::undo::Undo;
 use super::{Caller, Statements};
 use crate::coordinator::history::Query;
 use crate::{Error, Result};
@@ -19,6 +20,8 @@ pub(super) struct Request {
     pub caller: Caller,
     pub sql: String,
     pub parameters: Vec<ScalarValue>,
+    /// If it is one of a batch of updates.
+    pub undo: Option<Arc<Undo>>,
     pub began: Instant,
     /// Once it has one, its record in the history.
     pub query: OnceLock<Arc<Query>>,

@@ -19,20 +19,19 @@ use flightx_functions::Scope;
 use futures::future::join_all;
 
 use super::keys;
+use super::undo::{CHANGING, Undo};
 use crate::Result;
 use crate::coordinator::catalog::Catalog;
 
 /// An UPDATE takes about this much of the table at a time, so that its growth is noticed early.
 const RUN_BYTES: usize = 1 << 20;
 
-/// Held from the copy until it has taken the table's place.
-static CHANGING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-
 /// Makes the change, whose input must need no worker, and returns its count of rows.
 pub(super) async fn change(
     state: &SessionState,
     catalog: &Catalog,
     change: DmlStatement,
+    undo: Option<&Undo>,
 ) -> Result<u64> {
     let provider = source_as_provider(&change.target)?;
     let (Some(table), Some(memory)) =
@@ -40,7 +39,10 @@ pub(super) async fn change(
     else {
         return run(state, change).await;
     };
-    let _one_at_a_time = CHANGING.lock().await;
+    let _one_at_a_time = match undo {
+        Some(undo) => (Some(undo.before_changing(table, &memory).await?), None),
+        None => (None, Some(CHANGING.lock().await)),
+    };
     let mut partitions = Vec::new();
     for partition in &table.batches {
         partitions.push(partition.read().await.clone());

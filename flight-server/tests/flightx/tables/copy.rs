@@ -46,8 +46,8 @@ fn a_target_with_files_needs_overwrite() {
 fn bad_requests_write_nothing() {
     let lake = Folder::new();
     lake.check(&[
-        ("COPY (SELECT 1) TO '$/o/x.csv'", "!writes Parquet"),
-        ("COPY (SELECT 1) TO '$/o/' STORED AS JSON", "!writes Parquet"),
+        ("COPY (SELECT 1) TO '$/o/x.csv' STORED AS PARQUET", "!not that of Parquet"),
+        ("COPY (SELECT 1) TO '$/o/' STORED AS AVRO", "!writes Parquet, CSV and NDJSON"),
         ("COPY (SELECT 1) TO '$/o/' OPTIONS (overwite true)", "!Did you mean 'overwrite'?"),
         ("COPY (SELECT 1) TO '$/o/' OPTIONS (compression rar)", "!rar"),
         ("COPY (SELECT 1) TO '$/o/' OPTIONS (compression lzo)", "!lzo"),

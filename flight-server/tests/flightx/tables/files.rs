@@ -49,10 +49,10 @@ fn bad_files_are_named() {
         ("SELECT * FROM '$/cut'", "!'$/cut/a.parquet' is cut off or damaged"),
         ("SELECT * FROM '$/empty'", "!'$/empty/a.parquet' is empty"),
         ("SELECT * FROM '$/text'", "!'$/text/a.parquet' is not a Parquet file"),
-        ("SELECT * FROM '$/mixed'", "!'$/mixed/b.csv' is CSV, and flightx reads Parquet"),
-        ("SELECT * FROM 'x.json.gz'", "!flightx reads Parquet"),
-        ("SELECT * FROM read_csv_auto('x')", "!flightx reads Parquet"),
-        ("CREATE EXTERNAL TABLE t STORED AS CSV LOCATION '$/mixed'", "!flightx reads Parquet"),
+        ("SELECT * FROM '$/mixed'", "!'$/mixed/b.csv' is CSV, in a table that is read as Parquet"),
+        ("SELECT * FROM '$/x.json.gz'", "!'$/x.json.gz' does not exist"),
+        ("SELECT * FROM read_csv_auto('$/mixed')", "!is Parquet, and cannot be read as CSV"),
+        ("CREATE EXTERNAL TABLE t STORED AS AVRO LOCATION '$/mixed'", "!not AVRO"),
         ("SELECT sum(n) FROM '$/pages'", "!cannot read '$/pages/b.parquet'"),
     ]);
 }

@@ -8,12 +8,10 @@ use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use crate::text;
-
 /// The word appears only inside lists, maps and structs.
 const EXACT: FormatOptions = FormatOptions::new().with_null("NULL").with_display_error(false);
 
-pub(super) struct Cells<'a> {
+pub struct Cells<'a> {
     formatter: ArrayFormatter<'a>,
     nulls: Option<NullBuffer>,
 }
@@ -26,14 +24,14 @@ impl<'a> Cells<'a> {
         })
     }
 
-    pub(super) fn of(batch: &'a RecordBatch) -> Result<Vec<Self>, ArrowError> {
+    pub fn of(batch: &'a RecordBatch) -> Result<Vec<Self>, ArrowError> {
         let columns = batch.columns().iter();
         columns.map(|array| Self::new(array.as_ref())).collect()
     }
 
     /// The value's text, in `scratch`, or `None` for NULL. Fails on a value that has no text, such
     /// as a date beyond the calendar.
-    pub(super) fn get<'s>(
+    pub fn get<'s>(
         &self,
         row: usize,
         scratch: &'s mut String,
@@ -45,17 +43,9 @@ impl<'a> Cells<'a> {
         self.formatter.value(row).write(scratch)?;
         Ok(Some(scratch))
     }
-
-    /// One harmless line for a person to read. A value with no text does not hide the other rows.
-    pub(super) fn readable(&self, row: usize) -> Option<String> {
-        match self.get(row, &mut String::new()) {
-            Ok(value) => value.map(|value| text::escape(value).into_owned()),
-            Err(_) => Some("<out of range>".into()),
-        }
-    }
 }
 
-pub(super) fn is_number(data_type: &DataType) -> bool {
+pub fn is_number(data_type: &DataType) -> bool {
     match data_type {
         DataType::Dictionary(_, values) => is_number(values),
         DataType::RunEndEncoded(_, values) => is_number(values.data_type()),

@@ -1,42 +1,59 @@
 //! CSV after RFC 4180: a header, CRLF, and quotes where they are needed. As in PostgreSQL, NULL is
 //! an empty field and the empty string is `""`, which Arrow's own writer cannot tell apart.
 
+use std::borrow::Cow;
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
+use arrow::error::ArrowError;
 
 use super::cells::{self, Cells};
-use super::{Destination, Encoder};
-use crate::failure::Outcome;
-use crate::text;
 
-pub(super) struct Csv {
-    /// Empty once written.
-    header: Vec<u8>,
-    for_excel: bool,
-    on_terminal: bool,
+#[derive(Clone, Copy)]
+pub struct CsvStyle {
+    pub delimiter: u8,
+    pub for_excel: bool,
+    /// Whether a row of one NULL is `""`. It is an empty line otherwise, which most readers pass over.
+    pub avoids_empty_lines: bool,
+    /// Changes each value before it is written.
+    pub escape: Option<fn(&str) -> Cow<'_, str>>,
 }
 
-impl Csv {
-    pub(super) fn exact(schema: &Schema, to: Destination) -> Self {
-        Self::new(schema, to, false)
+impl Default for CsvStyle {
+    fn default() -> Self {
+        Self { delimiter: b',', for_excel: false, avoids_empty_lines: false, escape: None }
+    }
+}
+
+impl CsvStyle {
+    /// Excel needs a byte order mark to take a file for UTF-8.
+    pub fn start(&self) -> &'static [u8] {
+        if self.for_excel { "\u{feff}".as_bytes() } else { b"" }
     }
 
-    pub(super) fn for_excel(schema: &Schema, to: Destination) -> Self {
-        Self::new(schema, to, true)
-    }
-
-    fn new(schema: &Schema, to: Destination, for_excel: bool) -> Self {
-        let csv = Self { header: Vec::new(), for_excel, on_terminal: to.is_terminal() };
-        let mut header = Vec::new();
-        if for_excel && to.is_first {
-            header.extend_from_slice("\u{feff}".as_bytes());
-        }
+    pub fn header(&self, schema: &Schema, out: &mut Vec<u8>) {
         for (index, field) in schema.fields().iter().enumerate() {
-            header.extend((index > 0).then_some(b','));
-            csv.field(field.name(), false, &mut header);
+            out.extend((index > 0).then_some(self.delimiter));
+            self.field(field.name(), false, out);
         }
-        header.extend_from_slice(b"\r\n");
-        Self { header, ..csv }
+        out.extend_from_slice(b"\r\n");
+    }
+
+    pub fn rows(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<(), ArrowError> {
+        let numbers = (batch.columns().iter()).map(|array| cells::is_number(array.data_type()));
+        let columns: Vec<_> = Cells::of(batch)?.into_iter().zip(numbers).collect();
+        let null = (self.avoids_empty_lines && columns.len() == 1).then_some("");
+        let mut scratch = String::new();
+        for row in 0..batch.num_rows() {
+            for (index, (cells, is_number)) in columns.iter().enumerate() {
+                out.extend((index > 0).then_some(self.delimiter));
+                if let Some(value) = cells.get(row, &mut scratch)?.or(null) {
+                    self.field(value, *is_number, out);
+                }
+            }
+            out.extend_from_slice(b"\r\n");
+        }
+        Ok(())
     }
 
     fn field(&self, value: &str, is_number: bool, out: &mut Vec<u8>) {
@@ -48,11 +65,12 @@ impl Csv {
         // Where Excel splits at semicolons or tabs, one could start a formula in a cell of its own.
         let needs_quotes = value.is_empty()
             || value.bytes().any(|byte| match byte {
-                b',' | b'"' | b'\r' | b'\n' => true,
-                b';' | b'\t' => self.for_excel,
+                b'"' | b'\r' | b'\n' => true,
+                _ if byte == self.delimiter => true,
+                b',' | b';' | b'\t' => self.for_excel,
                 _ => false,
             });
-        let value = if self.on_terminal { text::escape(value) } else { value.into() };
+        let value = self.escape.map_or(value.into(), |escape| escape(value));
         out.extend(needs_quotes.then_some(b'"'));
         out.extend(is_formula.then_some(b'\''));
         if needs_quotes {
@@ -61,29 +79,5 @@ impl Csv {
         } else {
             out.extend_from_slice(value.as_bytes());
         }
-    }
-}
-
-impl Encoder for Csv {
-    fn batch(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Outcome {
-        out.append(&mut self.header);
-        let numbers = (batch.columns().iter()).map(|array| cells::is_number(array.data_type()));
-        let columns: Vec<_> = Cells::of(batch)?.into_iter().zip(numbers).collect();
-        let mut scratch = String::new();
-        for row in 0..batch.num_rows() {
-            for (index, (cells, is_number)) in columns.iter().enumerate() {
-                out.extend((index > 0).then_some(b','));
-                if let Some(value) = cells.get(row, &mut scratch)? {
-                    self.field(value, *is_number, out);
-                }
-            }
-            out.extend_from_slice(b"\r\n");
-        }
-        Ok(())
-    }
-
-    fn finish(&mut self, out: &mut Vec<u8>) -> Outcome {
-        out.append(&mut self.header);
-        Ok(())
     }
 }

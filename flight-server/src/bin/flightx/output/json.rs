@@ -1,15 +1,11 @@
 //! JSON objects, in an array or one to a line.
 //!
-//! Arrow's encoder writes each row, with the exceptions of `json_values`. This file adds what goes
-//! between the rows, and keeps control characters from a terminal.
+//! Each row is written as COPY writes it. This file adds what goes between the rows, and keeps control
+//! characters from a terminal.
 
-use std::sync::Arc;
+use arrow::array::RecordBatch;
+use flightx_tables::write::json_rows;
 
-use arrow::array::{Array, RecordBatch, StructArray};
-use arrow::datatypes::Field;
-use arrow::json::writer::{EncoderOptions, make_encoder};
-
-use super::json_values::Exceptions;
 use super::{Destination, Encoder};
 use crate::failure::Outcome;
 use crate::text;
@@ -33,22 +29,14 @@ impl Json {
 impl Encoder for Json {
     fn batch(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Outcome {
         let start = out.len();
-        let rows = StructArray::from(batch.clone());
-        let field = Arc::new(Field::new("row", rows.data_type().clone(), false));
-        let exceptions = Arc::new(Exceptions::default());
-        let options = EncoderOptions::default()
-            .with_explicit_nulls(true)
-            .with_encoder_factory(Arc::clone(&exceptions) as _);
-        let mut encoder = make_encoder(&field, &rows, &options)?;
-        for row in 0..batch.num_rows() {
+        json_rows(batch, |row| {
             if self.in_array {
                 out.extend_from_slice(if self.has_rows { b",\n" } else { b"[\n" });
             }
             self.has_rows = true;
-            encoder.encode(row, out);
-            exceptions.check()?;
+            out.extend_from_slice(row);
             out.extend((!self.in_array).then_some(b'\n'));
-        }
+        })?;
         if self.on_terminal {
             // JSON itself escapes only the first 32 control characters.
             for c in String::from_utf8_lossy(&out.split_off(start)).chars() {

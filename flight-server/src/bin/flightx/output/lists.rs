@@ -5,7 +5,9 @@
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 
-use super::cells::{self, Cells};
+use flightx_tables::write::{Cells, is_number};
+
+use super::readable;
 use super::{Destination, Encoder};
 use crate::failure::Outcome;
 use crate::text;
@@ -80,7 +82,7 @@ impl Encoder for Vertical {
     fn batch(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Outcome {
         let columns = Cells::of(batch)?;
         for row in 0..batch.num_rows() {
-            self.record(columns.iter().map(|cells| cells.readable(row)), out);
+            self.record(columns.iter().map(|cells| readable(cells, row)), out);
         }
         Ok(())
     }
@@ -103,7 +105,7 @@ impl Markdown {
         let mut rule = String::from("\n|");
         for field in schema.fields() {
             markdown_cell(field.name(), &mut header);
-            let is_number = cells::is_number(field.data_type());
+            let is_number = is_number(field.data_type());
             rule += if is_number { " ---: |" } else { " --- |" };
         }
         Self { header: (header + &rule + "\n").into_bytes() }

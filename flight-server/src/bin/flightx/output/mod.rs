@@ -2,11 +2,9 @@
 //! rows at most. Only [`Encoder::finish`] writes what marks a result as whole, so one that fails
 //! midway never has that mark.
 
-mod cells;
 mod csv;
 mod ipc;
 mod json;
-mod json_values;
 mod layout;
 mod lists;
 mod table;
@@ -18,8 +16,10 @@ use std::io::{self, IsTerminal, Write};
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use clap::ValueEnum;
+use flightx_tables::write::Cells;
 
 use crate::failure::{Failure, Outcome, blocking};
+use crate::text;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
 pub(crate) enum Format {
@@ -102,6 +102,14 @@ impl Format {
             Self::Ndjson => Box::new(json::Json::lines(to)),
             Self::Arrow => Box::new(ipc::Ipc::new(schema)?),
         })
+    }
+}
+
+/// One harmless line for a person to read. A value with no text does not hide the other rows.
+fn readable(cells: &Cells, row: usize) -> Option<String> {
+    match cells.get(row, &mut String::new()) {
+        Ok(value) => value.map(|value| text::escape(value).into_owned()),
+        Err(_) => Some("<out of range>".into()),
     }
 }
 

@@ -8,9 +8,11 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use nu_ansi_term::Style;
 
-use super::cells::{self, Cells};
+use flightx_tables::write::{Cells, is_number};
+
 use super::layout::{self, Column};
 use super::lists::Vertical;
+use super::readable;
 use super::{Destination, Encoder};
 use crate::failure::Outcome;
 use crate::text;
@@ -45,7 +47,7 @@ impl Table {
     pub(super) fn new(schema: &Schema, to: Destination) -> Self {
         let columns = schema.fields().iter().map(|field| Column {
             name: text::escape(field.name()).into_owned(),
-            is_number: cells::is_number(field.data_type()),
+            is_number: is_number(field.data_type()),
             value_width: 0,
         });
         Self {
@@ -141,7 +143,7 @@ impl Encoder for Table {
     fn batch(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Outcome {
         let arrays = Cells::of(batch)?;
         for index in 0..batch.num_rows() {
-            let row: Row = arrays.iter().map(|cells| cells.readable(index)).collect();
+            let row: Row = arrays.iter().map(|cells| readable(cells, index)).collect();
             for (column, value) in self.columns.iter_mut().zip(&row) {
                 let value = value.as_deref().unwrap_or("NULL");
                 column.value_width = column.value_width.max(text::width(value));
