@@ -1,6 +1,6 @@
 """moto on loopback as S3, and a proxy in front of it that injects faults.
 
-Every client is given one of these endpoints and keys of its own, so none looks for either elsewhere.
+Every client is given such an endpoint and keys of its own, so none looks for either elsewhere.
 """
 
 import http.client

@@ -68,7 +68,7 @@ def test_a_load_that_fails_or_does_not_fit_leaves_the_target_as_it_was(lake, opt
         f"COPY ({failing}) TO '{lake.folder}/t/' {BY_K} OPTIONS ({option})": "zero",
         load(lake, "(1, 'one')", option): "could no longer be read",
         load(lake, "(1, 1)", option, "PARTITIONED BY (n)"): "is partitioned by (k)",
-        load(lake, "(1, 1)", f"{option}, format csv"): "only CSV files",
+        load(lake, "(1, 1)", f"{option}, format csv"): "CSV files, and",
         load(lake, "(1, 1)", "append true, overwrite true"): "not both",
         f"COPY (SELECT 1) TO '{lake.folder}/a.parquet' OPTIONS (append true)": "one file",
     }.items():

@@ -1,4 +1,4 @@
-"""Delta Lake tables that the `deltalake` package wrote, and the raw files of other table formats."""
+"""Delta Lake tables that the `deltalake` package wrote, and the raw files of other formats."""
 
 import json
 from datetime import UTC, date, datetime
@@ -38,7 +38,7 @@ def test_deleted_rows_are_gone_and_old_versions_stay(lake, changed):
         assert lake.warnings(f"{totals} {source}") == ""
     lake.expect(f"{totals} read_delta('{changed}', version => 0)", (1000, 1000))
     lake.expect(f"{totals} read_delta('{changed}', version => 1)", (900, 900))
-    assert "7" in lake.error(f"{totals} read_delta('{changed}', version => 7)")
+    assert "no version 7" in lake.error(f"{totals} read_delta('{changed}', version => 7)")
     assert "no _delta_log" in lake.error(f"{totals} read_delta('{lake.folder}')")
     assert rows(f'{totals} "{changed.name}"', "--data", changed.parent) == [(900, 909)]
     assert rows(f"{totals} t", "--table", f"t={changed}") == [(900, 909)]

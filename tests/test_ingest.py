@@ -62,7 +62,7 @@ def test_every_mode(cursor, server):
     cursor.adbc_ingest("t", pa.table({"other": [1.5]}), "replace")
     cursor.execute("UPDATE t SET other = 2 * other")
     assert server.sql("SELECT * FROM t") == [{"other": 3.0}]
-    assert cursor.adbc_ingest("t", ZONES.slice(0, 0), "replace") == 0
+    assert cursor.adbc_ingest("t", ZONES.to_batches()[0].slice(0, 0), "replace") == 0
     assert rows(cursor, "SELECT name FROM t") == []
 
 

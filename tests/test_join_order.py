@@ -190,9 +190,10 @@ def test_a_condition_still_guards_one_that_was_written_after_it(lake, chain):
 
 def test_projections_that_double_an_expression_are_planned_at_once(lake, chain):
     sql = f"SELECT a.x::DOUBLE AS v, b.y::DOUBLE AS u {chain}"
+    [(v, u)] = lake.duckdb.sql(f"SELECT sum(v), sum(u) FROM ({sql})").fetchall()
     for _ in range(26):
         sql = f"SELECT v + u AS v, v - u AS u FROM ({sql}) t"
-    lake.agrees(f"SELECT sum(v), sum(u) FROM ({sql}) t")
+    lake.expect(f"SELECT sum(v), sum(u) FROM ({sql}) t", (v * 2**13, u * 2**13))
 
 
 def test_a_lambda_keeps_its_columns(lake, chain):

@@ -17,13 +17,13 @@ from buckets import KEY, SECRET
 from one_statement import error, rows
 from support import free_port
 
-COUNT = 20_000
+COUNT = 100_000
 TOTAL = [(sum(range(COUNT)),)]
 
 
 @pytest.fixture
 def total(bucket, proxy, monkeypatch):
-    """A query of one object of 190 kB. Silence times out after a second."""
+    """A query of one object of half a megabyte. Silence times out after a second."""
     bucket.put("t/a.parquet", n=range(COUNT))
     monkeypatch.setenv("FLIGHTX_S3_PATIENCE", "3s")
     return f"SELECT sum(n) FROM '{bucket.url}/t'"

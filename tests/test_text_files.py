@@ -170,7 +170,7 @@ def test_a_large_csv_is_read_in_parts_though_its_values_have_line_breaks(lake, p
     path = put("a.csv", out.getvalue())
     assert lake.run(f"SELECT text FROM {path} ORDER BY n")["text"].to_pylist() == texts
     plan = json.loads(lake.rows(f"EXPLAIN (ANALYZE, FORMAT JSON) SELECT max(n) FROM {path}")[0][0])
-    assert sum(task["rows_in"] > 0 for task in plan["fragments"][-1]["task_stats"]) > 1
+    assert sum(task["input_rows"] > 0 for task in plan["fragments"][-1]["stats"]["task_stats"]) > 1
 
 
 def test_a_cut_that_cannot_be_placed_is_an_error(lake, put):
@@ -283,7 +283,7 @@ def test_a_text_file_in_a_data_folder_displaces_nothing(tmp_path):
     args = ["--data", tmp_path, "--table", f"named={tmp_path}/Trips.parquet"]
     args += ["-c", "CREATE VIEW made AS SELECT 4 AS n"]
     each = ", ".join(
-        f"(SELECT n FROM {name}) AS {name}" for name in "trips zones named made".split()
+        f"(SELECT n FROM {name}) AS {name}" for name in ["trips", "zones", "named", "made"]
     )
     sql = f'SELECT {each}, (SELECT n FROM "disguised.csv") AS disguised'
     assert query(sql, *args).to_pylist() == [

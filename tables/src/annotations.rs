@@ -1,9 +1,9 @@
 //! What a Parquet file says of a column that the column's Arrow type does not.
 //!
-//! UUID and JSON columns are plain bytes and text to a query, and COPY marks them again. Times in seconds
-//! are stored in milliseconds, since Parquet has no larger unit, and a note has them read back.
+//! UUID and JSON columns are plain bytes and text to a query, and COPY marks them again. Parquet has no
+//! times in seconds and no Date64, so COPY stores the nearest types, with a note that has them read back.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
 use datafusion::parquet::basic::ConvertedType;
@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::nested::map_leaves;
 
-/// Its value lists the columns, in JSON.
-const IN_SECONDS_KEY: &str = "flightx.seconds";
+/// Its value is JSON: for each column that has any, the changes to undo.
+const TYPES_KEY: &str = "flightx.types";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Annotation {
@@ -54,33 +54,41 @@ pub(crate) fn in_unit(data_type: &DataType, from: TimeUnit, to: TimeUnit) -> Dat
     }
 }
 
+/// The two changes that a note can undo: from seconds to milliseconds, and from Date64 to Date32.
+fn undone(field: &FieldRef, [in_seconds, as_date64]: [bool; 2]) -> FieldRef {
+    map_leaves(field, &|leaf| match leaf {
+        DataType::Date32 if as_date64 => DataType::Date64,
+        _ if in_seconds => in_unit(leaf, TimeUnit::Millisecond, TimeUnit::Second),
+        _ => leaf.clone(),
+    })
+}
+
 /// The note for a file that stores `columns` as `stored`.
-pub(crate) fn note_of_seconds(columns: &Fields, stored: &Fields) -> Option<KeyValue> {
-    let has_seconds = |(column, stored): &(&FieldRef, &FieldRef)| {
-        let again = in_seconds(stored);
-        again != **stored && again.data_type() == column.data_type()
+pub(crate) fn note_of_types(columns: &Fields, stored: &Fields) -> Option<KeyValue> {
+    let changes = |(column, stored): (&FieldRef, &FieldRef)| {
+        let mut choices = [[false, false], [true, false], [false, true], [true, true]].into_iter();
+        let changes =
+            choices.find(|changes| undone(stored, *changes).data_type() == column.data_type())?;
+        changes.contains(&true).then(|| (column.name().clone(), changes))
     };
-    let names: Vec<_> =
-        columns.iter().zip(stored).filter(has_seconds).map(|(column, _)| column.name()).collect();
-    (!names.is_empty())
-        .then(|| KeyValue::new(IN_SECONDS_KEY.to_owned(), serde_json::json!(names).to_string()))
+    let note: BTreeMap<_, _> = columns.iter().zip(stored).filter_map(changes).collect();
+    (!note.is_empty())
+        .then(|| KeyValue::new(TYPES_KEY.to_owned(), serde_json::json!(note).to_string()))
 }
 
-fn in_seconds(field: &FieldRef) -> FieldRef {
-    map_leaves(field, &|leaf| in_unit(leaf, TimeUnit::Millisecond, TimeUnit::Second))
-}
-
-/// Another writer may have copied the note along with other values, so only flightx's own counts.
-pub(crate) fn in_seconds_again(fields: Fields, file: &FileMetaData) -> Fields {
+/// Another writer may have copied the note and changed the values, so only a file that is as COPY wrote it counts.
+pub(crate) fn as_they_were(fields: Fields, file: &FileMetaData) -> Fields {
     let mut notes = file.key_value_metadata().into_iter().flatten();
-    let note = notes.find(|note| note.key == IN_SECONDS_KEY).and_then(|note| note.value.as_ref());
+    let note = notes.find(|note| note.key == TYPES_KEY).and_then(|note| note.value.as_ref());
     let note =
         note.filter(|_| file.created_by().is_some_and(|writer| writer.starts_with("datafusion")));
-    let Some(names) = note.and_then(|note| serde_json::from_str::<Vec<String>>(note).ok()) else {
+    let Some(note) =
+        note.and_then(|note| serde_json::from_str::<BTreeMap<String, [bool; 2]>>(note).ok())
+    else {
         return fields;
     };
     fields
         .iter()
-        .map(|field| if names.contains(field.name()) { in_seconds(field) } else { field.clone() })
+        .map(|field| undone(field, note.get(field.name()).copied().unwrap_or_default()))
         .collect()
 }

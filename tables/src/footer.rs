@@ -143,7 +143,7 @@ async fn decode(file: &OpenFile, binary_as_string: bool) -> Result<Footer> {
         cuts: Cuts::At(starts.collect()),
         reading: Reading::AllRows,
     };
-    let fields = annotations::in_seconds_again(fields, file);
+    let fields = annotations::as_they_were(fields, file);
     Ok(Footer {
         fields,
         statistics,

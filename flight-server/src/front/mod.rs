@@ -180,7 +180,7 @@ impl Front {
         let first = messages.message().await?.unwrap_or_default();
         let descriptor = first.flight_descriptor.clone();
         let descriptor = descriptor
-            .ok_or_else(|| Status::invalid_argument("an upload must begin with a descriptor"))?;
+            .ok_or_else(|| Status::invalid_argument("an upload must begin with a descriptor; ADBC sends none for a table without batches, so give it one batch of no rows"))?;
         let messages = one(first).chain(messages).boxed();
         let result = match descriptor.r#type() {
             DescriptorType::Cmd => sql.put(&call.caller, &descriptor, messages).await?,

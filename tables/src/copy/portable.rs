@@ -17,7 +17,7 @@ use datafusion::parquet::file::FOOTER_SIZE;
 use datafusion::parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::options::FileOptions;
-use crate::annotations::{Annotation, Annotations, in_unit, note_of_seconds};
+use crate::annotations::{Annotation, Annotations, in_unit, note_of_types};
 use crate::nested::map_leaves;
 
 /// The two column orders in Thrift's compact form: a union's member, which is an empty struct.
@@ -41,17 +41,14 @@ impl ParquetLayout {
         let changed = |fields: &Fields, change: &dyn Fn(&DataType) -> DataType| -> Fields {
             fields.iter().map(|field| map_leaves(field, change)).collect()
         };
-        let timed = changed(columns.fields(), &|leaf| in_known_unit(leaf, unit));
-        let schema = Schema::new(changed(&timed, &|leaf| {
-            if *leaf == DataType::Date64 { DataType::Date32 } else { leaf.clone() }
-        }));
+        let schema = Schema::new(changed(columns.fields(), &|leaf| stored_type(leaf, unit)));
 
         let mut properties = options.properties(settings)?;
-        let note = note_of_seconds(columns.fields(), &timed).filter(|_| unit.is_none());
+        let note = note_of_types(columns.fields(), schema.fields()).filter(|_| unit.is_none());
         properties =
             properties.into_builder().set_key_value_metadata(note.map(|note| vec![note])).build();
         add_encoded_arrow_schema_to_metadata(
-            &Schema::new(changed(&timed, &without_view)),
+            &Schema::new(changed(schema.fields(), &without_view)),
             &mut properties,
         );
         let plain = ArrowSchemaConverter::new()
@@ -73,13 +70,11 @@ impl ParquetLayout {
     }
 }
 
-/// Parquet has no seconds.
-fn in_known_unit(leaf: &DataType, chosen: Option<TimeUnit>) -> DataType {
+fn stored_type(leaf: &DataType, chosen: Option<TimeUnit>) -> DataType {
     match (leaf, chosen) {
-        (DataType::Dictionary(_, values), _) if values.is_temporal() => {
-            in_known_unit(values, chosen)
-        }
+        (DataType::Dictionary(_, values), _) if values.is_temporal() => stored_type(values, chosen),
         (DataType::Timestamp(_, zone), Some(unit)) => DataType::Timestamp(unit, zone.clone()),
+        (DataType::Date64, _) => DataType::Date32,
         _ => in_unit(leaf, TimeUnit::Second, TimeUnit::Millisecond),
     }
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use datafusion::common::{ColumnStatistics, Result, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::Expr;
 use delta_kernel::scan::state::{DvInfo, ScanFile};
-use delta_kernel::{Engine, PredicateRef, SnapshotRef};
+use delta_kernel::{Engine, KernelError, PredicateRef, SnapshotRef};
 use object_store::ObjectMeta;
 
 use self::columns::Columns;
@@ -78,7 +78,12 @@ pub(crate) async fn open(
         let builder = delta_kernel::Snapshot::builder_for(kernel.root.as_str());
         let builder =
             number.into_iter().fold(builder, |builder, number| builder.at_version(number));
-        let log = builder.build(&kernel).map_err(|error| kernel.failed(error))?;
+        let log = builder.build(&kernel).map_err(|error| match (number, error) {
+            (Some(number), KernelError::MissingVersion(_)) => {
+                kernel.wrong(&format!("its log has no version {number}"))
+            }
+            (_, error) => kernel.failed(error),
+        })?;
         let columns = Columns::of(&log).map_err(|error| kernel.failed(error))?;
         let mut deletions = HashMap::new();
         let mut files = Vec::new();
