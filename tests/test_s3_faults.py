@@ -23,7 +23,7 @@ TOTAL = [(sum(range(COUNT)),)]
 
 @pytest.fixture
 def total(bucket, proxy, monkeypatch):
-    """A query of one object of half a megabyte. Silence times out after a second."""
+    """A query of one object. Silence times out after a second."""
     bucket.put("t/a.parquet", n=range(COUNT))
     monkeypatch.setenv("FLIGHTX_S3_PATIENCE", "3s")
     return f"SELECT sum(n) FROM '{bucket.url}/t'"
@@ -41,7 +41,7 @@ def serve(cluster, bucket):
 
 def is_download(call):
     """Of the column, and not of the footer."""
-    return call.command == "GET" and "Range" in call.headers and first_byte(call) < 100_000
+    return call.command == "GET" and "Range" in call.headers and first_byte(call) < 60_000
 
 
 def first_byte(call):

@@ -131,6 +131,8 @@ def test_a_hot_key_changes_no_answer(lake, case):
     ],
 )
 def test_a_key_that_is_frequent_on_both_sides_is_not_copied_in_vain(lake, sql):
-    sql = sql.replace("half", f"(SELECT * FROM facts WHERE id < {ROWS // 2})")
+    sql = sql.replace("half", "(SELECT * FROM facts WHERE id < 1200)")
     lake.agrees(sql)
-    assert max(operator["rows"] for operator in lake.analyzed_operators(sql)) < 10 * ROWS
+    assert (
+        max(each.get("stats", {}).get("rows", 0) for each in lake.analyzed_operators(sql)) <= ROWS
+    )

@@ -263,6 +263,7 @@ class S3:
             "AWS_ENDPOINT_URL": self.proxy.url.replace("grpc://", "http://"),
             "AWS_ACCESS_KEY_ID": KEY,
             "AWS_SECRET_ACCESS_KEY": SECRET,
+            "FLIGHTX_S3_PATIENCE": "5s",
         }
 
     def outputs(self):

@@ -134,6 +134,8 @@ def test_a_column_that_is_text_for_one_value_says_so(lake, put):
     warning = lake.warnings(f"SELECT * FROM {path}")
     assert "line 3: column 'price' is read as text" in warning and "nullstr => 'n/a'" in warning
     lake.expect(f"SELECT sum(price) FROM read_csv({path}, nullstr => 'n/a')", 6.5)
+    dollars = put("c.csv", "n,price\n1,$2.50\n")
+    assert "take the unit off" in lake.warnings(f"SELECT * FROM {dollars}")
     commas = put("b.csv", 'n,price\n1,"1,234"\n')
     assert "decimal_separator" in lake.warnings(f"SELECT * FROM {commas}")
     lake.expect(f"SELECT price FROM read_csv({commas}, decimal_separator => ',')", 1.234)

@@ -95,7 +95,7 @@ impl ServerBuilder {
         self.table(flightx_tables::name_of(&location), location)
     }
 
-    /// Makes a table of each Parquet file and each folder in `dir`.
+    /// Makes a table of each Parquet, CSV or JSON file and each folder in `dir`.
     pub fn data(mut self, dir: impl Into<String>) -> Self {
         self.tables.sources.push(TableSource::EachIn(dir.into()));
         self

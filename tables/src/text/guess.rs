@@ -12,6 +12,7 @@ use super::fault::shown;
 use super::values::{self, DAY_FIRST, MONTH_FIRST, Numbers, Spelling};
 
 const NUMBERS: [Numbers; 3] = [Numbers::Plain, Numbers::Thousands, Numbers::DecimalComma];
+const UNITS: [char; 6] = ['$', '€', '£', '¥', '%', ' '];
 
 /// A value, and where it stands.
 #[derive(Clone, Debug)]
@@ -51,6 +52,8 @@ pub(super) struct Guess {
     has_zone: bool,
     lacks_zone: bool,
     first_word: Option<Example>,
+    /// Those that are a number with a currency or a percent sign.
+    amounts: usize,
 }
 
 /// What the options, the separator or the other columns say about how values are spelled.
@@ -114,6 +117,9 @@ impl Guess {
             self.typed_values += 1;
         } else if text.parse::<f64>().is_err() {
             self.first_word.get_or_insert_with(example);
+            self.amounts += usize::from(
+                has_digits && number(text.trim_matches(UNITS), Numbers::Thousands) != Number::None,
+            );
         }
     }
 
@@ -121,6 +127,7 @@ impl Guess {
         let other = other.clone();
         self.values += other.values;
         self.typed_values += other.typed_values;
+        self.amounts += other.amounts;
         self.is_no_boolean |= other.is_no_boolean;
         self.numbers = [0, 1, 2].map(|it| self.numbers[it].max(other.numbers[it]));
         self.has_digits |= other.has_digits;
@@ -212,6 +219,10 @@ impl Guess {
             (Some(example), _) if is_all_numbers => {
                 Some((example, "for numbers, say decimal_separator => ',' or '.'".to_owned()))
             }
+            (_, Some(example)) if 2 * self.amounts > self.values => Some((
+                example,
+                "for numbers, take the unit off with replace(), and cast".to_owned(),
+            )),
             (_, Some(example)) if self.has_digits && 2 * self.typed_values >= self.values => Some(
                 (example, format!("if that means NULL, say nullstr => {}", shown(&example.value))),
             ),

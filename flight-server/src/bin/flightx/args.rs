@@ -66,7 +66,7 @@ pub(crate) struct DemoArgs {
 
 #[derive(Args)]
 pub(crate) struct SqlArgs {
-    /// Parquet files or folders; each becomes a table named after it
+    /// Files or folders of Parquet, Delta Lake, CSV or JSON; each becomes a table named after it
     #[arg(value_name = "FILE", value_parser = data_file)]
     pub(crate) files: Vec<String>,
     /// Run these statements; repeats, and runs in order with -f
@@ -202,7 +202,7 @@ impl Settings {
 #[derive(Args)]
 #[command(next_help_heading = "Tables")]
 pub(crate) struct Tables {
-    /// Make a table of each Parquet file and each folder in DIR; repeats
+    /// Make a table of each file of data and each folder in DIR; repeats
     #[arg(long, value_name = "DIR")]
     data: Vec<String>,
     /// Make a table of a file, a folder, a glob or an s3:// URL; repeats
