@@ -49,13 +49,34 @@ def test_a_partition_is_known_by_its_value_and_not_its_spelling(lake):
     lake.expect(f"SELECT k::INT, n FROM '{lake.folder}/t'", (1, 5), (2, 0))
 
 
-def test_a_load_without_rows_changes_nothing(lake):
+def test_a_key_of_a_coarser_type_replaces_no_partition(lake):
+    for old, new in [
+        ("TIMESTAMP '2026-01-01 10:00'", "DATE '2026-01-01'"),
+        (1.2, "1::DECIMAL(5, 0)"),
+    ]:
+        lake.run(load(lake, f"({old}, 1)", "overwrite true"))
+        assert "which the folder of" in lake.error(
+            load(lake, f"({new}, 2)", "overwrite 'partitions'")
+        )
+        lake.expect(f"SELECT n FROM '{lake.folder}/t'", 1)
+
+
+def test_an_append_keeps_old_rows_readable(lake):
+    lake.run(load(lake, "(1, '9999-12-31'::TIMESTAMP(6))"))
+    new = "(1, TIMESTAMP '2026-01-01')"
+    assert "timestamp_unit" in lake.error(load(lake, new, "append true"))
+    lake.run(load(lake, new, "append true, timestamp_unit 'us'"))
+    lake.expect(f"SELECT n FROM '{lake.folder}/t'", datetime(9999, 12, 31), datetime(2026, 1, 1))
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv", "json"])
+def test_a_load_without_rows_changes_nothing(lake, kind):
     nothing = f"COPY (SELECT 1 AS k, 1 AS n WHERE false) TO '{lake.folder}/t/' {BY_K}"
-    lake.run(f"{nothing} OPTIONS (append true)")
-    lake.run(load(lake, "(1, 1)", "append true"))
+    lake.run(f"{nothing} OPTIONS (format {kind})")
+    lake.run(load(lake, "(1, 1)", f"append true, format {kind}"))
     [file] = files(lake.folder)
     for option in ["append true", "overwrite 'partitions'"]:
-        lake.expect(f"{nothing} OPTIONS ({option})", 0)
+        lake.expect(f"{nothing} OPTIONS ({option}, format {kind})", 0)
     assert files(lake.folder) == [file]
 
 
@@ -66,6 +87,7 @@ def test_a_load_that_fails_or_does_not_fit_leaves_the_target_as_it_was(lake, opt
     failing = "SELECT value % 2 AS k, 1 / (90000 - value) AS n FROM range(100000)"
     for sql, cause in {
         f"COPY ({failing}) TO '{lake.folder}/t/' {BY_K} OPTIONS ({option})": "zero",
+        load(lake, "(1, 0.5::DOUBLE)", option): "could be rounded",
         load(lake, "(1, 'one')", option): "could no longer be read",
         load(lake, "(1, 1)", option, "PARTITIONED BY (n)"): "is partitioned by (k)",
         load(lake, "(1, 1)", f"{option}, format csv"): "CSV files, and",
@@ -161,6 +183,9 @@ def test_options_of_csv(lake):
     for number in range(2):
         lake.run(load(lake, f"(1, {number})", "format csv, compression gzip, append true"))
     lake.expect(f"SELECT k, n FROM '{lake.folder}/t'", (1, 0), (1, 1))
+    assert "has a header" in lake.error(
+        load(lake, "(1, 2)", "format csv, append true, header false")
+    )
     assert pyarrow.csv.read_csv(files(lake.folder / "t")[0]).column_names == ["n"]
 
 
@@ -181,6 +206,7 @@ TYPES = {
     "seconds": (f"'{MOMENT}'::TIMESTAMP(0)", MOMENT, "TIMESTAMP"),
     "nanos": (f"'{MOMENT}'::TIMESTAMP", MOMENT, "TIMESTAMP_NS"),
     "items": (f"['{MOMENT}'::TIMESTAMP(0)]", [MOMENT], "TIMESTAMP[]"),
+    "viewed": ("arrow_cast([1], 'ListView(Int64)')", [1], "BIGINT[]"),
     "pair": ("named_struct('x', 1.5::DOUBLE)", {"x": 1.5}, "STRUCT(x DOUBLE)"),
 }
 EVERY_TYPE = "SELECT " + ", ".join(f"{sql} AS {name}" for name, (sql, _, _) in TYPES.items())

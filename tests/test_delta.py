@@ -135,6 +135,9 @@ def test_deletion_vectors(lake, table, storage):
     kept = [n for n in range(count) if n not in deleted]
     assert lake.run(f"SELECT id FROM '{table}' ORDER BY id")["id"].to_pylist() == kept
     lake.expect(f"SELECT count(*), min(id), max(id) FROM '{table}'", (len(kept), 1, count - 2))
+    [(plan,)] = lake.rows(f"EXPLAIN (ANALYZE, FORMAT JSON) SELECT sum(id) FROM '{table}'")
+    tasks = json.loads(plan)["fragments"][-1]["stats"]["task_stats"]
+    assert [task["node"][:6] for task in tasks if task["input_rows"]][:2] == ["worker"] * 2
     lake.expect(f"SELECT id FROM '{table}' ORDER BY id DESC LIMIT 1", count - 2)
     lake.expect(f"SELECT id FROM '{table}' WHERE id BETWEEN 39989 AND 40010", 39_989, 40_010)
     lake.expect(f"SELECT count(*) FROM (SELECT id FROM '{table}' WHERE id < 40000 LIMIT 39999)",

@@ -146,6 +146,8 @@ def test_temporary_tables_belong_to_their_session(cursor, server):
         with pytest.raises(Error, match="must be temporary too"):
             own.execute("CREATE VIEW leak AS SELECT * FROM mine")
         own.execute("CREATE TABLE t AS SELECT count(*) FROM mine")
+        own.adbc_ingest("trips", pa.table({"zone": [9]}), "replace")
+        assert rows(own, "SELECT * FROM trips") == [(9,)]
         own.execute("DROP TABLE trips")
         assert rows(own, "SELECT count(*) FROM trips") == [(4,)]
         cursor.execute("CREATE TEMPORARY TABLE mine (n INT)")

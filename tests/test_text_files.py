@@ -76,7 +76,11 @@ def test_a_csv_as_people_save_it_gives_the_clean_result(lake, put, form):
     sql = f"SELECT * FROM {put(name, SAME[form])}"
     assert lake.run(sql).column_names == ["id", "name", "day", "price"]
     assert lake.rows(sql) == ROWS
-    assert lake.warnings(sql) == ""
+    assert (
+        ("keep_empty_rows" in lake.warnings(sql))
+        if form == "empty rows"
+        else not lake.warnings(sql)
+    )
 
 
 # The file, what the message must say, and the option that settles it.
@@ -87,6 +91,7 @@ AMBIGUOUS = {
     "encoding": (CLEAN.encode("cp1252"), ["line 2", "encoding =>"], "encoding => 'windows-1252'"),
     "UTF-16 unmarked": (CLEAN.encode("utf-16le"), ["encoding =>"], "encoding => 'utf-16le'"),
     "no header": (joined(LINES[1:]), ["line 1", "header => false"], "header => false"),
+    "backslashes": (CLEAN.replace('""', '\\"'), ["line 3", "escape =>"], "escape => '\\'"),
     "short row": (CLEAN[:-2], ["line 3", "3 fields", "null_padding"], "null_padding => true"),
 }
 
@@ -106,6 +111,9 @@ def test_day_and_month_are_never_guessed(lake, put):
     assert "line 3: '03/04/2024' in column 'day'" in message and "dateformat =>" in message
     for form, day in [("%d/%m/%Y", date(2024, 4, 3)), ("%m/%d/%Y", date(2024, 3, 4))]:
         lake.expect(f"SELECT max(day) FROM read_csv({path}, dateformat => '{form}')", day)
+    timed = put("c.csv", "at\n03/04/2024 10:00 +0200\n")
+    found = f"SELECT at FROM read_csv({timed}, dateformat => '%d/%m/%Y %H:%M %z')"
+    lake.expect(found, datetime(2024, 4, 3, 8, tzinfo=UTC))
     told = put("b.csv", "day,other\n03/04/2024,12/31/2024\n")
     lake.expect(f"SELECT day FROM {told}", date(2024, 3, 4))
 
@@ -116,6 +124,8 @@ def test_types_keep_every_digit(lake, put):
         "id": ["12345678901234567890", "1"],
         "phone": ["+4912345", "+15550100"],
         "exact": ["9007199254740993", "0.5"],
+        "code": ["12E3", "0e830400451993494058024219903391"],
+        "far": ["9999-12-31 23:59:59.9999999", "2024-01-01 00:00:00"],
         "big": [2**63 - 1, -1],
         "flag": [True, False],
         "ratio": [1e-3, float("inf")],
@@ -136,6 +146,8 @@ def test_a_column_that_is_text_for_one_value_says_so(lake, put):
     lake.expect(f"SELECT sum(price) FROM read_csv({path}, nullstr => 'n/a')", 6.5)
     dollars = put("c.csv", "n,price\n1,$2.50\n")
     assert "take the unit off" in lake.warnings(f"SELECT * FROM {dollars}")
+    points = put("d.csv", "n;price\n1;1.234\n2;950\n")
+    assert "between thousands" in lake.warnings(f"SELECT * FROM {points}")
     commas = put("b.csv", 'n,price\n1,"1,234"\n')
     assert "decimal_separator" in lake.warnings(f"SELECT * FROM {commas}")
     lake.expect(f"SELECT price FROM read_csv({commas}, decimal_separator => ',')", 1.234)
@@ -261,6 +273,14 @@ def test_declared_columns(lake, put):
     assert "Did you mean 'delimiter'" in lake.error(
         f"SELECT * FROM read_csv({path}, delimter => 1)"
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "row"),
+    [("1,a;b;c\n" * 2, (1, "a;b;c")), ("1,5;2,5\n" * 2, (1.5, 2.5)), ('1, "a"\n' * 2, (1, "a"))],
+)
+def test_of_two_separators_the_one_that_gives_types_wins(lake, put, text, row):
+    lake.expect(f"SELECT * FROM read_csv({put('a.csv', text)}, header => false)", row, row)
 
 
 def test_one_file_read_in_two_ways_in_one_query(lake, put):

@@ -10,13 +10,13 @@ use std::time::{Duration, SystemTime};
 use datafusion::common::Result;
 use flightx_exchange::{Compression, OutputBuffer, Reader, Source, SpillStore};
 use flightx_planner::plan::Settings;
+use flightx_tables::SpoolFolder;
 use futures::future::BoxFuture;
 
 use crate::clock::Clock;
 use crate::filters::{FilterBoard, KeyFilter};
 use crate::kept::KeptStore;
 use crate::memory::TaskMemory;
-use crate::spool::Spooling;
 
 /// A task's only way to other tasks and to the scheduler.
 pub trait Host: Debug + Send + Sync {
@@ -40,6 +40,16 @@ pub trait Host: Debug + Send + Sync {
 
     /// A reader for each partition that a query reads of this node's home with this id.
     fn home_readers(&self, id: u64) -> Result<Vec<Reader>>;
+}
+
+/// A task's place in the spool, under task retry.
+#[derive(Debug)]
+pub struct Spooling {
+    pub folder: SpoolFolder,
+    /// The number of the file to write. A root has none.
+    pub file: Option<usize>,
+    /// The fragment whose output stands for the rows of the shared subplan that the task reads.
+    pub keeper: Option<usize>,
 }
 
 #[derive(Debug)]

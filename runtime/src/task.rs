@@ -23,9 +23,9 @@ use crate::clock::Clock;
 use crate::errors::caught;
 use crate::memory::{ExchangeMemory, TaskMemory};
 use crate::operators::TableScan;
-use crate::resources::{TaskResources, TaskSetup};
+use crate::resources::{Spooling, TaskResources, TaskSetup};
 use crate::sink::Sink;
-use crate::spool::{InputBatch, SpoolIndex, SpoolInput, Spooling, write_lanes};
+use crate::spool::{InputBatch, SpoolIndex, SpoolInput, write_lanes};
 use crate::stats;
 use crate::turns::Turns;
 

@@ -28,6 +28,7 @@ use crate::intervals;
 use crate::kinds::text_format;
 use crate::nested::map_leaves;
 use crate::repair::repaired;
+use crate::statistics::distinct_strings;
 
 /// Enough to get most footers in one request.
 pub(crate) const FOOTER_HINT_BYTES: usize = 64 << 10;
@@ -128,8 +129,19 @@ async fn decode(file: &OpenFile, binary_as_string: bool) -> Result<Footer> {
     let stored = coerced.unwrap_or(stored);
     // Statistics are taken in the file's own types and converted later. Asked for any other type,
     // DataFusion reports an exact minimum of NULL.
-    let statistics =
+    let mut statistics =
         DFParquetMetadata::statistics_from_parquet_metadata(&metadata, &Arc::new(stored.clone()))?;
+    for (leaf, column) in file.schema_descr().columns().iter().enumerate() {
+        let of_groups =
+            metadata.row_groups().iter().map(|group| distinct_strings(group.columns().get(leaf)?));
+        let most =
+            of_groups.collect::<Option<Vec<_>>>().and_then(|counts| counts.into_iter().max());
+        let known =
+            statistics.column_statistics.get_mut(file.schema_descr().get_column_root_idx(leaf));
+        if let (Some(most), Some(known), [_]) = (most, known, column.path().parts()) {
+            known.distinct_count = Precision::Inexact(most);
+        }
+    }
     let mut fields = table_fields(&stored, binary_as_string);
     if intervals::need_decoding(file) {
         fields = fields.iter().map(|field| map_leaves(field, &intervals::decoded_type)).collect();

@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::names::same;
 
-/// Of the options for writing, which a scan carries along and never looks at.
-const OPTION_KEY: &str = "flightx.renames";
+/// They travel in `created_by`, an option for writing that datafusion-proto carries and a scan never looks at.
+const PREFIX: &str = "flightx renames ";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Renames {
@@ -37,12 +37,14 @@ pub(crate) struct Rename {
 }
 
 impl Renames {
-    pub fn put_into(&self, options: &mut TableParquetOptions) {
-        options.key_value_metadata.insert(OPTION_KEY.to_owned(), serde_json::to_string(self).ok());
+    /// Any other scan's option is cleared, since a user can set it.
+    pub fn put_into(renames: Option<&Self>, options: &mut TableParquetOptions) {
+        options.global.created_by =
+            renames.map_or(String::new(), |it| format!("{PREFIX}{}", serde_json::json!(it)));
     }
 
     pub fn taken_from(options: &TableParquetOptions) -> Result<Option<Self>> {
-        let text = options.key_value_metadata.get(OPTION_KEY).and_then(Option::as_ref);
+        let text = options.global.created_by.strip_prefix(PREFIX);
         text.map(|text| serde_json::from_str(text).map_err(|it| internal_datafusion_err!("{it}")))
             .transpose()
     }

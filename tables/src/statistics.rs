@@ -6,9 +6,14 @@
 use arrow::datatypes::DataType;
 use datafusion::common::stats::Precision::{self, Absent, Exact, Inexact};
 use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
+use datafusion::parquet::basic::{Encoding, Type as PhysicalType};
+use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 
 /// What a string or a nested value takes in memory at least, however well it packs on disk.
 const MIN_VALUE_BYTES: usize = 16;
+/// A larger one is compressed too well for its size to say much.
+const SMALL_DICTIONARY_BYTES: usize = 2 << 10;
+const PAGE_HEADER_BYTES: usize = 14;
 
 fn bytes(data_type: &DataType, rows: usize, stored: usize) -> Precision<usize> {
     Inexact(match (data_type, data_type.primitive_width()) {
@@ -47,6 +52,21 @@ pub(crate) fn converted(
         distinct_count: stored.distinct_count.to_inexact(),
         byte_size: bytes(data_type, rows, stored_bytes),
     }
+}
+
+/// About how many values a chunk of strings has, if they are few: all lie in a dictionary, whose size tells.
+pub(crate) fn distinct_strings(chunk: &ColumnChunkMetaData) -> Option<usize> {
+    let dictionary_bytes = chunk.data_page_offset().checked_sub(chunk.dictionary_page_offset()?)?;
+    let has_plain_pages =
+        chunk.page_encoding_stats_mask().is_some_and(|pages| pages.is_set(Encoding::PLAIN));
+    let bounds = chunk
+        .statistics()
+        .filter(|_| chunk.column_type() == PhysicalType::BYTE_ARRAY && !has_plain_pages)?;
+    // Each value is stored after its length.
+    let value_bytes = 4 + bounds.min_bytes_opt()?.len().midpoint(bounds.max_bytes_opt()?.len());
+    let bytes =
+        usize::try_from(dictionary_bytes).ok().filter(|bytes| *bytes <= SMALL_DICTIONARY_BYTES)?;
+    Some((bytes.saturating_sub(PAGE_HEADER_BYTES) / value_bytes).max(1))
 }
 
 /// A column that a file does not have.

@@ -32,7 +32,7 @@ use parking_lot::Mutex;
 
 use crate::access::Access;
 use crate::annotations::Leaves;
-use crate::conform::{ConformToTable, conformed};
+use crate::conform::conformed;
 use crate::file::{Copies, Store};
 use crate::floats::Doubts;
 use crate::footer::INT96_UNIT;
@@ -255,7 +255,7 @@ fn parquet_source(
     options.global = state.config_options().execution.parquet.clone();
     options.global.coerce_int96 = Some(INT96_UNIT);
     options.global.coerce_int96_tz = None;
-    renames.inspect(|renames| renames.put_into(&mut options));
+    Renames::put_into(renames, &mut options);
     let size_hint = options.global.metadata_size_hint;
     let doubts = Doubts::of_any_filter(layout.file_schema());
     let readers = Readers::new(store, state.config(), Copies::Refused, doubts, renames.cloned());
@@ -362,7 +362,6 @@ impl TableProvider for FileTable {
         let config = FileScanConfigBuilder::new(store_url, source)
             .with_file_groups(groups)
             .with_statistics(statistics)
-            .with_expr_adapter(Some(Arc::new(ConformToTable)))
             // The wire holds 32 bits. The plan keeps its own limit above the scan.
             .with_limit(limit.filter(|&limit| u32::try_from(limit).is_ok()))
             .build();

@@ -10,7 +10,9 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{ColumnStatistics, JoinSide, JoinType, ScalarValue, Statistics};
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column, InListExpr, LikeExpr, NotExpr};
+use datafusion::physical_expr::expressions::{
+    BinaryExpr, Column, InListExpr, LikeExpr, Literal, NotExpr,
+};
 use datafusion::physical_expr::split_conjunction;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::aggregates::AggregateExec;
@@ -240,8 +242,9 @@ fn leaf(plan: &Plan, statistics: &Statistics) -> Estimate {
             let bound = |value: Option<&ScalarValue>| value.and_then(whole_number);
             let range = bound(known.min_value.get_value()).zip(bound(known.max_value.get_value()));
             let stored = known.byte_size.get_value().map_or(0.0, |bytes| *bytes as f64 / rows);
+            let counted = known.distinct_count.get_value().map_or(rows, |values| *values as f64);
             Domain {
-                values: range.map_or(rows, |(low, high)| (high - low + 1.0).clamp(1.0, rows)),
+                values: range.map_or(counted, |(low, high)| high - low + 1.0).clamp(1.0, rows),
                 table_rows: rows,
                 range,
                 row_bytes: row_bytes(field.data_type()).max(stored),
@@ -343,8 +346,7 @@ pub(super) fn selectivity(predicate: &Expr, input: &Estimate) -> f64 {
 fn comparison(term: &Expr, input: &Estimate) -> Option<(usize, (f64, f64))> {
     let binary = term.downcast_ref::<BinaryExpr>()?;
     let column = binary.left().downcast_ref::<Column>()?.index();
-    let literal =
-        binary.right().downcast_ref::<datafusion::physical_expr::expressions::Literal>()?;
+    let literal = binary.right().downcast_ref::<Literal>()?;
     let (value, (low, high)) = (whole_number(literal.value())?, input.columns.get(column)?.range?);
     let range = match binary.op() {
         Operator::Eq => (value, value),
@@ -359,11 +361,23 @@ fn comparison(term: &Expr, input: &Estimate) -> Option<(usize, (f64, f64))> {
 
 fn guess(term: &Expr, input: &Estimate) -> f64 {
     const EQUAL: f64 = 0.1;
+    /// A larger domain is only the table's count of rows.
+    const FEW_VALUES: f64 = 1000.0;
     let unless = |negated: bool, share: f64| if negated { 1.0 - share } else { share };
     if let Some(binary) = term.downcast_ref::<BinaryExpr>() {
+        let values = || {
+            if binary.left().is::<Column>() {
+                input.domain(binary.left()).values.max(2.0)
+            } else {
+                f64::MAX
+            }
+        };
         return match binary.op() {
             Operator::Or => {
                 (selectivity(binary.left(), input) + selectivity(binary.right(), input)).min(1.0)
+            }
+            Operator::Eq if binary.right().is::<Literal>() && values() <= FEW_VALUES => {
+                1.0 / values()
             }
             Operator::Eq => EQUAL,
             Operator::NotEq => 1.0 - EQUAL,

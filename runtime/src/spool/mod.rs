@@ -6,7 +6,6 @@
 mod input;
 mod output;
 
-use flightx_tables::SpoolFolder;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::input::SpoolInput;
@@ -31,13 +30,4 @@ pub struct InputBatch {
     pub pages: Vec<SpooledPage>,
     /// There are no more. An input ends only once it has been told so.
     pub is_last: bool,
-}
-
-#[derive(Debug)]
-pub struct Spooling {
-    pub folder: SpoolFolder,
-    /// The number of the file to write. A root has none.
-    pub file: Option<usize>,
-    /// The fragment whose output stands for the rows of the shared subplan that the task reads.
-    pub keeper: Option<usize>,
 }

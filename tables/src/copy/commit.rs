@@ -41,7 +41,7 @@ impl CopyTarget {
         let store = self.store(state)?;
         let (old, replaced) = self.replaced(&store, &real, &[]).await?;
         if self.options.mode == Mode::Keep {
-            self.adding(&store).check_types(&old).await?;
+            self.adding(&store).check_columns(&old).await?;
         }
         self.check_right_to_delete(&store, &spec, &replaced).await?;
         Ok(spec)
@@ -52,13 +52,12 @@ impl CopyTarget {
     }
 
     fn adding<'a>(&'a self, store: &'a Store) -> Adding<'a> {
-        let is_parquet = self.options.format.text().is_none();
         Adding {
             store,
             target: &self.location.written,
             schema: &self.schema,
             keys: &self.keys,
-            is_parquet,
+            format: &self.options.format,
         }
     }
 
@@ -155,10 +154,7 @@ impl CopyTarget {
         let store = self.store(state)?;
         if files.is_empty() {
             let real = self.access.check_write(&self.location)?;
-            let has_files =
-                self.keeps_old_files() && !self.replaced(&store, &real, &[]).await?.0.is_empty();
-            // Only in Parquet could a later COPY tell such a file from one with rows.
-            if has_files || (self.keeps_old_files() && self.options.format.text().is_some()) {
+            if self.keeps_old_files() && !self.replaced(&store, &real, &[]).await?.0.is_empty() {
                 return Ok(0);
             }
             files.push(write::empty_file(spec, &state.task_ctx(), &self.schema).await?);
@@ -179,7 +175,7 @@ impl CopyTarget {
             return exec_err!("'{}' was moved during the COPY", self.location.written);
         }
         let (kept, old) = self.replaced(store, &real, files).await?;
-        self.adding(store).check_types(&kept).await?;
+        self.adding(store).check_columns(&kept).await?;
         if !old.is_empty() {
             self.check_right_to_delete(store, spec, &old).await?;
         }

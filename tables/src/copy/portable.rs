@@ -18,7 +18,7 @@ use datafusion::parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::options::FileOptions;
 use crate::annotations::{Annotation, Annotations, in_unit, note_of_types};
-use crate::nested::map_leaves;
+use crate::nested::{map_children, map_leaves, with_type};
 
 /// The two column orders in Thrift's compact form: a union's member, which is an empty struct.
 const ORDER_OF_THE_TYPE: [u8; 3] = [0x1c, 0, 0];
@@ -39,7 +39,7 @@ impl ParquetLayout {
     ) -> Result<Self> {
         let unit = options.timestamp_unit()?;
         let changed = |fields: &Fields, change: &dyn Fn(&DataType) -> DataType| -> Fields {
-            fields.iter().map(|field| map_leaves(field, change)).collect()
+            fields.iter().map(|field| map_leaves(&without_list_views(field), change)).collect()
         };
         let schema = Schema::new(changed(columns.fields(), &|leaf| stored_type(leaf, unit)));
 
@@ -70,12 +70,21 @@ impl ParquetLayout {
     }
 }
 
-fn stored_type(leaf: &DataType, chosen: Option<TimeUnit>) -> DataType {
+pub(super) fn stored_type(leaf: &DataType, chosen: Option<TimeUnit>) -> DataType {
     match (leaf, chosen) {
         (DataType::Dictionary(_, values), _) if values.is_temporal() => stored_type(values, chosen),
         (DataType::Timestamp(_, zone), Some(unit)) => DataType::Timestamp(unit, zone.clone()),
         (DataType::Date64, _) => DataType::Date32,
         _ => in_unit(leaf, TimeUnit::Second, TimeUnit::Millisecond),
+    }
+}
+
+fn without_list_views(field: &FieldRef) -> FieldRef {
+    let field = map_children(field, without_list_views);
+    match field.data_type() {
+        DataType::ListView(item) => with_type(&field, DataType::List(Arc::clone(item))),
+        DataType::LargeListView(item) => with_type(&field, DataType::LargeList(Arc::clone(item))),
+        _ => field,
     }
 }
 

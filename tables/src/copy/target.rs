@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::LogicalPlan;
 
@@ -16,7 +16,7 @@ use crate::access::Access;
 use crate::annotations::Annotations;
 use crate::kinds::parquet_stem;
 use crate::location::{Location, store_path};
-use crate::names::resolve_name;
+use crate::names::{resolve_name, same};
 
 /// A COPY whose target and options are in order, before its query is planned.
 pub struct CopyRequest {
@@ -66,6 +66,21 @@ impl CopyRequest {
         let mut seen = HashSet::new();
         if let Some(name) = names.iter().find(|name| !seen.insert(**name)) {
             return plan_err!("COPY cannot write two columns named '{name}'; give one an alias");
+        }
+        let is_interval = |field: &&FieldRef| {
+            *field.data_type() == crate::intervals::DECODED
+                && !self.keys.iter().any(|key| same(key, field.name()))
+        };
+        if let Some(field) = schema
+            .fields()
+            .iter()
+            .find(is_interval)
+            .filter(|_| self.options.format.text().is_none())
+        {
+            return plan_err!(
+                "COPY cannot write the INTERVAL '{}' to Parquet; cast it to VARCHAR",
+                field.name()
+            );
         }
         let mut keys = Vec::new();
         for key in &self.keys {

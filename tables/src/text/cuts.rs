@@ -10,6 +10,7 @@ use datafusion::common::Result;
 use futures::TryStreamExt;
 
 use super::decode::reads;
+use super::quotes::Quotes;
 use super::records::Syntax;
 use crate::file::OpenFile;
 
@@ -33,7 +34,7 @@ pub(super) async fn row_start(
         let window = file.read_one(cut..file.size().min(cut + WINDOW_BYTES)).await?;
         if let Some((after, is_inside)) = telling_quote(&window, delimiter, quote) {
             at += after as u64;
-            quotes = Some(Quotes { delimiter, quote, is_inside, may_open: false });
+            quotes = Some(Quotes::after_quote(delimiter, quote, is_inside));
         }
     }
     let mut rest = reads(file, at..file.size());
@@ -65,21 +66,4 @@ fn telling_quote(window: &[u8], delimiter: u8, quote: u8) -> Option<(usize, bool
         }
     }
     None
-}
-
-struct Quotes {
-    delimiter: u8,
-    quote: u8,
-    is_inside: bool,
-    /// A quote in the middle of a value without quotes is only a character.
-    may_open: bool,
-}
-
-impl Quotes {
-    fn is_outside_after(&mut self, byte: u8) -> bool {
-        let counts = byte == self.quote && (self.is_inside || self.may_open);
-        self.is_inside ^= counts;
-        self.may_open = counts || byte == self.delimiter;
-        !self.is_inside
-    }
 }

@@ -132,7 +132,7 @@ impl Dialect {
             Some(value) => at(
                 record.line,
                 format!(
-                    "{}, so {} has no column; put a value that holds the separator in quotes, or give delimiter => '...'",
+                    "{}, so {} has no column; put a value that holds the separator in quotes, with no space before them, or give delimiter => '...'",
                     widths(),
                     shown(value)
                 ),
@@ -144,10 +144,17 @@ impl Dialect {
     pub fn value<'a>(&self, record: &Record<'a>, place: usize) -> Option<&'a str> {
         let mut text = record.field(place);
         if self.has_spaces && place > 0 {
-            text = text.strip_prefix(' ').unwrap_or(text);
+            text = after_space(text);
         }
         Some(text).filter(|text| !text.is_empty() && Some(*text) != self.null_text.as_deref())
     }
+}
+
+/// The parser has not seen the quotes of a value that begins with a space.
+fn after_space(field: &str) -> &str {
+    let Some(value) = field.strip_prefix(' ') else { return field };
+    let inside = value.strip_prefix('"').and_then(|value| value.strip_suffix('"'));
+    inside.filter(|inside| !inside.contains('"')).unwrap_or(value)
 }
 
 /// With the fault that ended them early, if any.
@@ -185,11 +192,21 @@ fn usual_width(rows: &[Row]) -> (usize, usize) {
 }
 
 /// How well a separator fits, if it separates anything: whether the first row agrees, the share of the
-/// rows that do, and their width.
-fn fit(rows: &[Row]) -> Option<(bool, usize, usize)> {
+/// rows that do, the share of the columns that are not text, and the count of columns.
+fn fit(rows: &[Row]) -> Option<(bool, usize, usize, usize)> {
     let (count, width) = usual_width(rows);
     let first = rows.first()?.fields.len();
-    (width > 1 || first > 1).then(|| (first == width, 100 * count / rows.len(), width))
+    let is_typed = |place: &usize| {
+        is_typed(&guess_of(rows[1..].iter().take(10).filter_map(|row| row.fields.get(*place))))
+    };
+    let typed = (0..width).filter(is_typed).count();
+    (width > 1 || first > 1)
+        .then(|| (first == width, 100 * count / rows.len(), 100 * typed / width, width))
+}
+
+fn is_typed(guess: &Guess) -> bool {
+    guess.data_type(Habits { has_decimal_comma: Some(true), ..Habits::default() })
+        != DataType::Utf8View
 }
 
 fn guess_of<'a>(values: impl Iterator<Item = &'a String>) -> Guess {
@@ -238,14 +255,13 @@ fn refuse_title(rows: &[Row], options: &TextOptions) -> Outcome {
 /// A first row that is taken for a header is lost as a row.
 fn refuse_values_as_names(rows: &[Row]) -> Outcome {
     let [first, later @ ..] = rows else { return Ok(()) };
-    let habits = Habits { has_decimal_comma: Some(true), ..Habits::default() };
     let mut alike = None;
     for (place, name) in
         first.fields.iter().enumerate().filter(|(place, _)| first.is_filled(*place))
     {
-        let own = guess_of([name].into_iter()).data_type(habits);
+        let own = guess_of([name].into_iter());
         let below = guess_of(later.iter().filter_map(|row| row.fields.get(place)));
-        match (own == DataType::Utf8View, below.data_type(habits) == DataType::Utf8View) {
+        match (!is_typed(&own), !is_typed(&below)) {
             (true, false) => return Ok(()),
             (false, is_text) if !is_text || below.is_empty() => alike = alike.or(Some(name)),
             _ => {}
@@ -265,7 +281,7 @@ fn names(rows: &[Row], has_header: bool, options: &TextOptions) -> Vec<Option<St
     let mut taken = HashSet::new();
     let name = |(place, field): (usize, &String)| {
         let name = match options.picked.as_ref().and_then(|picked| picked.get(place)) {
-            _ if has_header && first.is_filled(place) => field.trim().to_owned(),
+            _ if has_header && first.is_filled(place) => after_space(field).trim().to_owned(),
             Some(picked) if !has_header => picked.clone(),
             _ if !has_header || rows.iter().any(|row| row.is_filled(place)) => {
                 format!("column{place}")

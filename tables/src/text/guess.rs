@@ -41,7 +41,7 @@ pub(super) struct Guess {
     /// Whether some integer is too long for a double.
     has_long_integer: bool,
     has_digits: bool,
-    has_point: bool,
+    with_point: Option<Example>,
     with_comma: Option<Example>,
     is_not_day_first: bool,
     is_not_month_first: bool,
@@ -49,6 +49,7 @@ pub(super) struct Guess {
     either_way: Option<Example>,
     has_time: bool,
     has_nanoseconds: bool,
+    is_beyond_nanoseconds: bool,
     has_zone: bool,
     lacks_zone: bool,
     first_word: Option<Example>,
@@ -81,7 +82,9 @@ impl Guess {
         let has_digits = text.contains(|it: char| it.is_ascii_digit());
         self.has_digits |= has_digits;
         self.has_long_integer |= values::integer(text).is_some() && values::double(text).is_none();
-        self.has_point |= text.contains('.');
+        if text.contains('.') {
+            self.with_point.get_or_insert_with(example);
+        }
         // JSON has no other way than a string to write NaN.
         let numbers =
             NUMBERS.map(
@@ -110,6 +113,7 @@ impl Guess {
         if let Some(moment) = moment {
             self.has_time |= moment.has_time;
             self.has_nanoseconds |= moment.at.nanosecond() % 1000 != 0;
+            self.is_beyond_nanoseconds |= moment.at.and_utc().timestamp_nanos_opt().is_none();
             self.has_zone |= moment.has_zone;
             self.lacks_zone |= !moment.has_zone;
         }
@@ -132,13 +136,14 @@ impl Guess {
         self.numbers = [0, 1, 2].map(|it| self.numbers[it].max(other.numbers[it]));
         self.has_digits |= other.has_digits;
         self.has_long_integer |= other.has_long_integer;
-        self.has_point |= other.has_point;
+        self.with_point = self.with_point.take().or(other.with_point);
         self.with_comma = self.with_comma.take().or(other.with_comma);
         self.is_not_day_first |= other.is_not_day_first;
         self.is_not_month_first |= other.is_not_month_first;
         self.either_way = self.either_way.take().or(other.either_way);
         self.has_time |= other.has_time;
         self.has_nanoseconds |= other.has_nanoseconds;
+        self.is_beyond_nanoseconds |= other.is_beyond_nanoseconds;
         self.has_zone |= other.has_zone;
         self.lacks_zone |= other.lacks_zone;
         self.first_word = self.first_word.take().or(other.first_word);
@@ -164,11 +169,18 @@ impl Guess {
             && self.numbers.map(|it| it != Number::None) == [false, false, true]
     }
 
+    /// A number whose point may as well stand between thousands, if that is so for all.
+    pub fn point_of_thousands(&self) -> Option<&Example> {
+        self.with_point
+            .as_ref()
+            .filter(|_| self.numbers[Numbers::DecimalComma as usize] == Number::Integer)
+    }
+
     fn numbers(&self, habits: Habits) -> Option<(Numbers, Number)> {
         let choices: &[Numbers] = match habits.has_decimal_comma {
             Some(true) => &[Numbers::DecimalComma, Numbers::Plain],
             Some(false) => &[Numbers::Plain, Numbers::Thousands],
-            None if self.has_point && self.numbers[1] == Number::Double => {
+            None if self.with_point.is_some() && self.numbers[1] == Number::Double => {
                 &[Numbers::Plain, Numbers::Thousands]
             }
             None => &[Numbers::Plain],
@@ -202,6 +214,7 @@ impl Guess {
         match self.numbers(habits) {
             _ if self.is_empty() => DataType::Utf8View,
             _ if !self.is_no_boolean => DataType::Boolean,
+            _ if self.has_nanoseconds && self.is_beyond_nanoseconds => DataType::Utf8View,
             _ if is_date && !self.has_time => DataType::Date32,
             _ if is_date && self.has_zone != self.lacks_zone => {
                 DataType::Timestamp(unit, self.has_zone.then(|| "UTC".into()))

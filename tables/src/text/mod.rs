@@ -19,6 +19,7 @@ mod json_rows;
 mod layout;
 mod objects;
 mod options;
+mod quotes;
 mod records;
 mod sample;
 mod scan;

@@ -7,6 +7,7 @@ use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::fault::{Fault, MAX_ROW_BYTES, Outcome, at, too_long};
+use super::quotes::Quotes;
 
 const MAX_FIELDS: usize = 1 << 14;
 
@@ -52,6 +53,8 @@ impl<'a> Record<'a> {
 
 pub(super) struct Records {
     parser: Reader,
+    /// The parser takes the quotes out of `"a" b` without a word.
+    quotes: Option<Quotes>,
     line_end: u8,
     skipped_lines: u64,
     line: u64,
@@ -72,6 +75,10 @@ impl Records {
         parser.quoting(syntax.quote.is_some()).quote(syntax.quote.unwrap_or(b'"'));
         Self {
             parser: parser.build(),
+            quotes: syntax
+                .quote
+                .filter(|quote| syntax.escape.is_none_or(|it| it == *quote))
+                .map(|quote| Quotes::new(syntax.delimiter, quote)),
             line_end: syntax.line_end,
             skipped_lines,
             line: 1,
@@ -99,6 +106,12 @@ impl Records {
             let (text, ends) = (&mut self.text[self.text_bytes..], &mut self.ends[self.width..]);
             let (outcome, read, written, fields) = self.parser.read_record(input, text, ends);
             self.line += input[..read].iter().filter(|byte| **byte == self.line_end).count() as u64;
+            if self.quotes.as_mut().is_some_and(|quotes| !quotes.are_sound(&input[..read])) {
+                return at(
+                    line,
+                    "a value goes on after its closing quote; say escape => '\\' if quotes are written as \\\", or quote => '' if they are only characters",
+                );
+            }
             self.text_bytes += written;
             self.width += fields;
             input = &input[read..];

@@ -34,6 +34,17 @@ pub(crate) struct Sample {
     pub(super) may_cut: bool,
     /// An estimate.
     pub(super) rows: usize,
+    pub(super) warning: Option<String>,
+}
+
+impl Sample {
+    pub fn has_rows(&self) -> bool {
+        self.rows > 0
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.columns.all.iter().map(|(name, _)| name.as_str())
+    }
 }
 
 pub(crate) async fn sample(
@@ -48,6 +59,7 @@ pub(crate) async fn sample(
         encoding,
         checksum: 0,
         may_cut: false,
+        warning: None,
         rows: 0,
     };
     if listed.size == 0 {
@@ -136,6 +148,7 @@ impl Reading<'_> {
             guesses: vec![Guess::default(); dialect.names.len()],
             rows: 0,
             longest_row: 0,
+            empty_row: None,
         };
         let mut records = Records::new(dialect.syntax, dialect.skipped_lines);
         records.feed(&start, &mut |record| learner.learn(&record))?;
@@ -153,6 +166,9 @@ impl Reading<'_> {
             });
         }
         sample.rows = learner.rows;
+        sample.warning = learner.empty_row.map(|line| {
+            format!("'{}', line {line}: rows without any value are left out; keep_empty_rows => true reads them as NULLs", self.file)
+        });
         sample.may_cut = dialect.syntax.line_end == b'\n'
             && dialect.syntax.escape.is_none()
             && learner.longest_row < WINDOW_BYTES as usize / 4
@@ -191,6 +207,8 @@ struct CsvLearner<'a> {
     guesses: Vec<Guess>,
     rows: usize,
     longest_row: usize,
+    /// The line of the first that has every field, and no value.
+    empty_row: Option<u64>,
 }
 
 impl CsvLearner<'_> {
@@ -213,6 +231,8 @@ impl CsvLearner<'_> {
                     );
                 }
             }
+        } else if record.width() >= self.guesses.len() {
+            self.empty_row.get_or_insert(record.line);
         }
         Ok(())
     }

@@ -254,6 +254,9 @@ impl SplitReader {
             );
             fault = Fault::At { line, what };
         }
+        if let (Fault::At { line: 1, what }, 1..) = (&mut fault, self.range.start) {
+            what.push_str("; the file was cut into parts here, so if a row goes on over lines, say parallel => false");
+        }
         let before = if matches!(fault, Fault::Other(_)) { 0 } else { self.range.start };
         let count = async |lines, bytes: bytes::Bytes| {
             Ok(lines + bytes.iter().filter(|it| **it == b'\n').count() as u64)

@@ -40,7 +40,8 @@ pub(crate) fn footers(
         options,
         habits: habits(&columns, samples, options),
         rules: Rules::default(),
-        warnings: Vec::new(),
+        has_semicolons: has_semicolons(samples),
+        warnings: samples.iter().find_map(|sample| sample.warning.clone()).into_iter().collect(),
     };
     let fields = columns.all.iter().map(|(name, shape)| typing.column(name, shape));
     let fields = fields.collect::<Result<Fields>>()?;
@@ -111,10 +112,8 @@ fn united(samples: &[Arc<Sample>], options: &TextOptions) -> Result<Members> {
 fn habits<'a>(columns: &Members, samples: &[Arc<Sample>], options: &'a TextOptions) -> Habits<'a> {
     let guesses: Vec<_> = columns.all.iter().flat_map(|(_, shape)| shape.guesses()).collect();
     let orders: Vec<_> = guesses.iter().filter_map(|guess| guess.is_month_first()).collect();
-    // Where numbers have commas, spreadsheets choose another separator.
-    let mut dialects = samples.iter().flat_map(|sample| &sample.dialect);
-    let has_decimal_comma = guesses.iter().any(|guess| guess.needs_decimal_comma())
-        && dialects.all(|dialect| dialect.syntax.delimiter == b';');
+    let has_decimal_comma =
+        guesses.iter().any(|guess| guess.needs_decimal_comma()) && has_semicolons(samples);
     Habits {
         date_format: options.date_format.as_deref(),
         is_month_first: orders.first().copied().filter(|first| orders.iter().all(|it| it == first)),
@@ -122,7 +121,14 @@ fn habits<'a>(columns: &Members, samples: &[Arc<Sample>], options: &'a TextOptio
     }
 }
 
+/// Spreadsheets choose them where numbers have a decimal comma.
+fn has_semicolons(samples: &[Arc<Sample>]) -> bool {
+    let mut dialects = samples.iter().flat_map(|sample| &sample.dialect).peekable();
+    dialects.peek().is_some() && dialects.all(|dialect| dialect.syntax.delimiter == b';')
+}
+
 struct Typing<'a> {
+    has_semicolons: bool,
     options: &'a TextOptions,
     habits: Habits<'a>,
     rules: Rules,
@@ -182,6 +188,15 @@ impl Typing<'_> {
 
     fn plain(&mut self, path: &str, guess: &Guess) -> Result<DataType> {
         let data_type = guess.data_type(self.habits);
+        let may_have_thousands = self.has_semicolons && self.habits.has_decimal_comma.is_none();
+        if let Some(Example { file, line, value }) =
+            guess.point_of_thousands().filter(|_| may_have_thousands && data_type.is_floating())
+        {
+            self.warnings.push(format!(
+                "'{file}', line {line}: the point in {} is read as a decimal point; if it stands between thousands, say decimal_separator => ','",
+                shown(value)
+            ));
+        }
         if data_type != DataType::Utf8View {
             self.note_spelling(path, guess)?;
         } else if let Some((Example { file, line, value }, remedy)) = guess.doubt() {

@@ -6,11 +6,13 @@
 use std::borrow::Cow;
 
 use arrow::compute::kernels::cast_utils::string_to_time_nanoseconds;
-use chrono::{Datelike, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
+use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
 use serde::{Deserialize, Serialize};
 
 /// A double keeps any number of this many digits.
 const SAFE_DIGITS: usize = 15;
+/// `%Y` would also take the 3 of 1.2.3.
+const YEARS: std::ops::RangeInclusive<i32> = 1000..=9999;
 const NO_BREAK_SPACES: [char; 2] = ['\u{a0}', '\u{202f}'];
 const PLAIN_DATES: [&str; 7] =
     ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"];
@@ -73,7 +75,15 @@ pub(super) fn double(text: &str) -> Option<f64> {
     let value: f64 = text.parse().ok().filter(|_| !is_code(text))?;
     if !value.is_finite() {
         return (!text.contains(|it: char| it.is_ascii_digit())).then_some(value);
-    } else if text.len() <= SAFE_DIGITS || text.contains(['e', 'E']) {
+    } else if let Some((digits, _)) = text.split_once(['e', 'E']) {
+        // Programs write one digit before the point, so 12E3 is a code. numpy writes 18 after it.
+        let (whole, decimals) =
+            digits.trim_start_matches('-').split_once('.').unwrap_or((digits, ""));
+        let is_usual = (whole.trim_start_matches('-').len() == 1 || !decimals.is_empty())
+            && digits.len() <= 21;
+        let is_zero = text.bytes().all(|byte| !(b'1'..=b'9').contains(&byte));
+        return (is_usual && (value != 0.0 || is_zero)).then_some(value);
+    } else if text.len() <= SAFE_DIGITS {
         return Some(value);
     }
     let decimals = text.split_once('.').map_or("", |(_, decimals)| decimals);
@@ -98,16 +108,25 @@ pub(super) struct Moment {
 pub(super) fn moment(text: &str, formats: &[impl AsRef<str>]) -> Option<Moment> {
     let in_format = |format: &str| {
         let (date, rest) = NaiveDate::parse_and_remainder(text, format).ok()?;
-        // `%Y` would also take the 3 of 1.2.3.
-        (1000..=9999).contains(&date.year()).then(|| with_time(date, rest))?
+        YEARS.contains(&date.year()).then(|| with_time(date, rest))?
     };
-    let given = |format: &str| match format
-        .contains("%M")
-        .then(|| NaiveDateTime::parse_from_str(text, format))
-    {
-        Some(at) => Some(Moment { at: at.ok()?, has_time: true, has_zone: false }),
-        None => in_format(format),
+    let with_its_own_time = |format: &str| {
+        let zoned = DateTime::parse_from_str(text, format).ok();
+        let at = zoned.map_or_else(
+            || NaiveDateTime::parse_from_str(text, format).ok(),
+            |at| Some(at.naive_utc()),
+        )?;
+        YEARS.contains(&at.year()).then_some(Moment {
+            at,
+            has_time: true,
+            has_zone: zoned.is_some(),
+        })
     };
+    let given =
+        |format: &str| match ["%M", "%T", "%R"].iter().any(|minutes| format.contains(minutes)) {
+            true => with_its_own_time(format),
+            false => in_format(format),
+        };
     let usual = || iso_date(text).and_then(|date| with_time(date, &text[10..]));
     let may_be_date = (6..=40).contains(&text.len());
     (formats.iter().find_map(|format| given(format.as_ref())).or_else(usual))
@@ -163,8 +182,18 @@ mod tests {
         ] {
             assert!(double(kept).is_some(), "{kept}");
         }
-        for lost in ["00501", "-01", "+49", "1e999", "9007199254740993", "12345678901234567.25", ""]
-        {
+        for lost in [
+            "00501",
+            "-01",
+            "+49",
+            "12E3",
+            "0e8304",
+            "1e-999",
+            "1e999",
+            "9007199254740993",
+            "12345678901234567.25",
+            "",
+        ] {
             assert_eq!(double(lost), None, "{lost}");
         }
         assert_eq!(Numbers::Thousands.plain("-1,234.5").as_deref(), Some("-1234.5"));

@@ -52,13 +52,14 @@ struct Landing {
 
 impl Ingest {
     async fn landing(&self, caller: &Caller, offered: &Schema) -> Result<Landing> {
-        // Like INSERT, an append goes to whichever table the session sees.
+        // An append or a replacement goes to the table that the session sees.
         let seen = &caller.session.context;
-        let is_append = self.if_exists == IfExists::Append;
-        let context = match is_append && !self.is_temporary && self.find(seen)?.1 {
-            true => seen.clone(),
-            false => caller.session.for_creating(self.is_temporary),
-        };
+        let (name, is_seen) = self.find(seen)?;
+        let is_own =
+            is_seen && caller.session.temporary_name(&seen.table_provider(name).await?).is_some();
+        let context = caller
+            .session
+            .for_creating(self.is_temporary || (is_own && self.if_exists != IfExists::Fail));
         let (name, exists) = self.find(&context)?;
         let appends = match (exists, self.if_exists) {
             (false, _) if !self.may_create => {
