@@ -297,3 +297,15 @@ def test_each_subquery_draws_its_own_random_numbers(lake):
     sql = f"SELECT a.total = b.total AS same FROM {drawn} a JOIN {drawn} b ON a.owner = b.owner"
     assert set(lake.rows(sql)) == {(False,)}
     assert "KeepRows" not in lake.explain(sql)
+
+
+def test_groups_whose_rows_come_in_runs(lake):
+    """The runs are cut between stretches, and the second half has every key again."""
+    count = 150_000
+    keys = [n % (count // 2) // 7 for n in range(count)]
+    lake.table("runs", files=2, k=keys, v=[n % 11 or None for n in range(count)])
+    sql = "SELECT k, count(v), sum(v), max(v), count(DISTINCT v) FROM runs GROUP BY k"
+    lake.agrees(sql)
+    plain = "SELECT k, sum(v) FROM runs GROUP BY k"
+    [*_, partial] = [it for it in lake.analyzed_operators(plain) if it["name"] == "Aggregate"]
+    assert 2 * len(set(keys)) < partial["stats"]["rows"] < 2 * len(set(keys)) + 10

@@ -15,8 +15,8 @@ use flightx_planner::plan::{Op, Plan, Runner, Step, is_understood};
 
 use crate::operators::{
     CollectKeys, Deal, ExchangeScan, KeepRows, KeptRows, LocalExchange, RemoteSource,
-    RuntimeFilter, Serve, TableScan, TableWriter, decimals, grouping_sets, guard, hash_join, like,
-    range_join, running, window,
+    RuntimeFilter, Serve, TableScan, TableWriter, clustered, decimals, grouping_sets, guard,
+    hash_join, like, range_join, running, window,
 };
 use crate::resources::TaskResources;
 use crate::spool::SpoolInput;
@@ -73,7 +73,8 @@ impl<'a> Binder<'a> {
         let operator = like::by_pieces(operator)?;
         let operator = hash_join::spilling(self.resources, operator)?;
         let operator = window::spilling(self.resources, operator)?;
-        let operator = decimals::in_64_bits(running::in_one_pass(operator))?;
+        let operator =
+            decimals::in_64_bits(running::in_one_pass(operator), clustered::in_stretches)?;
         grouping_sets::from_finest(operator)
     }
 

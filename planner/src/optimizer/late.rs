@@ -24,6 +24,8 @@ const VERY_RARE: f64 = 0.005;
 const RARE: f64 = 0.1;
 /// A row is wide if it has this many times the bytes of the columns that decide.
 const WIDE: f64 = 3.0;
+/// A few numbers are decoded faster than they are skipped.
+const WIDE_BYTES: f64 = 64.0;
 const LEAST_ROWS: usize = 50_000;
 
 pub(super) fn decode_late(plan: Plan, settings: &Settings) -> Result<Plan> {
@@ -63,7 +65,8 @@ pub(super) fn decode_late(plan: Plan, settings: &Settings) -> Result<Plan> {
         let deciding_bytes: f64 =
             deciding.iter().map(|column| rows.columns[column.index()].row_bytes).sum();
         let width = rows.bytes() / rows.rows / deciding_bytes.max(1.0);
-        let pays = (share <= VERY_RARE && width >= 1.5) || (share <= RARE && width >= WIDE);
+        let is_wide = width >= WIDE && rows.bytes() / rows.rows >= WIDE_BYTES;
+        let pays = (share <= VERY_RARE && width >= 1.5) || (share <= RARE && is_wide);
         if !pays || can_fail(&predicate, scan.config.file_source.table_schema().table_schema()) {
             return Ok(Transformed::no(node));
         }

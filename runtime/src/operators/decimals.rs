@@ -26,15 +26,16 @@ use super::feed::Rows;
 use super::stand_in::{OwnWay, stand_in};
 
 /// `operator` itself, unless it is a projection or an aggregation with such arithmetic.
-pub(crate) fn in_64_bits(operator: Plan) -> Result<Plan> {
+/// `then` is given whichever operator is to run.
+pub(crate) fn in_64_bits(operator: Plan, then: fn(Plan) -> Plan) -> Result<Plan> {
     let rewritten = match (operator.downcast_ref(), operator.downcast_ref()) {
         (Some(projection), _) => of_projection(projection)?,
         (_, Some(aggregate)) => of_aggregate(aggregate)?,
         _ => None,
     };
     Ok(match rewritten {
-        Some(rewritten) => stand_in(operator, Rewritten(rewritten)),
-        None => operator,
+        Some(rewritten) => stand_in(operator, Rewritten(then(rewritten))),
+        None => then(operator),
     })
 }
 

@@ -3,6 +3,7 @@
 //! The public modules change how DataFusion's own operators run, with the help of `stand_in`, `feed` and
 //! `on_disk`. `slots` is a part of both kinds of exchange.
 
+pub(crate) mod clustered;
 mod collect_keys;
 mod deal;
 pub(crate) mod decimals;
