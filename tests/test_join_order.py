@@ -50,6 +50,8 @@ WORST_ORDERS = {
                      JOIN sales s ON s.item = i.item AND s.buyer = b.buyer WHERE age = 3""",
     "computed keys": """SELECT id, color, age FROM items i, buyers b, sales s
                         WHERE s.item + 1 = i.item AND s.buyer % 100 = b.buyer AND age = 3""",
+    "computed columns": f"""SELECT id, CASE WHEN color > 0 THEN (60 % color) * (1 + age) END AS n
+                            FROM items i, shops h, buyers b, sales s WHERE {STAR}""",
     "in a subquery": f"""SELECT why, count(*) AS n FROM returns WHERE sale IN (
                            SELECT id FROM items i, shops h, buyers b, sales s WHERE {STAR}
                          ) GROUP BY why""",
@@ -83,6 +85,15 @@ def test_without_reordering_the_written_order_stands(lake):
         assert most_rows_joined() > 10 * reordered
     assert most_rows_joined() == reordered
     lake.run("SET flightx.runtime_filters = true")
+
+
+def test_keys_that_only_the_written_order_needed_are_not_sent_on(lake):
+    sql = f"""SELECT (amount + 1) * (why + zone) AS n
+              FROM sales s, returns r, shops h, cities c WHERE {CHAIN} AND zone = 1"""
+    lake.agrees_however_joined(sql)
+    layouts = [line for line in lake.explain(sql).splitlines() if "Output layout" in line]
+    [shops_of_the_zone] = [line for line in layouts if "zone" in line and "shop" in line]
+    assert "city" not in shops_of_the_zone
 
 
 def test_tables_that_nothing_connects_are_crossed_once(lake):

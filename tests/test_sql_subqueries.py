@@ -115,7 +115,9 @@ def test_rows_that_vary_are_computed_once(lake, sql_server):
 
     plan = lake.rows(f"EXPLAIN (TYPE DISTRIBUTED) {best}")[0][0]
     assert (plan.count("TableScan"), plan.count("KeepRows"), plan.count("KeptRows")) == (1, 1, 2)
-    steady = lake.rows(f"EXPLAIN (TYPE DISTRIBUTED) {best.replace('amount', 'id')}")[0][0]
+    # These rows never vary, and cost no more to read again than to keep.
+    cheap = f"WITH s AS (SELECT id AS u FROM t) {both}"
+    steady = lake.rows(f"EXPLAIN (TYPE DISTRIBUTED) {cheap}")[0][0]
     assert (steady.count("TableScan"), steady.count("KeepRows")) == (2, 0)
 
     lake.run("SET flightx.output_buffer_size = '64KiB'")

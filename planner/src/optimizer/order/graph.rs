@@ -171,6 +171,15 @@ pub(super) fn is_joins(node: &Plan) -> bool {
     passes && is_joins(node.children()[0])
 }
 
+/// Whether a tree of joins ends in `node`. Any projection may be its end, since that is computed once and last.
+/// It tells which columns the joins need not carry.
+pub(super) fn is_top(node: &Plan) -> bool {
+    match node.downcast_ref::<ProjectionExec>() {
+        Some(it) => !it.expr().iter().any(|item| has_lambda(&item.expr)) && is_joins(it.input()),
+        None => is_joins(node),
+    }
+}
+
 /// Whether that child of a node in a tree of joins is an attached input.
 pub(super) fn is_attached(node: &Plan, child: usize) -> bool {
     as_join(node).is_some_and(|join| join.kind != JoinType::Inner && child != join.kept_side())
@@ -201,6 +210,10 @@ fn over(expr: &Expr, outputs: &[Expr]) -> Result<Expr> {
     substituted(expr, |column| Arc::clone(&outputs[column.index()]))
 }
 
+fn computed(projection: &ProjectionExec, inputs: &[Expr]) -> Result<Vec<Expr>> {
+    projection.expr().iter().map(|item| over(&item.expr, inputs)).collect()
+}
+
 fn projected(outputs: Vec<Expr>, projection: Option<&[usize]>) -> Vec<Expr> {
     projection.map_or_else(
         || outputs.clone(),
@@ -224,7 +237,13 @@ impl Graph {
     }
 
     /// `None` if there are more inputs than a set can hold, or a column is computed in too many steps.
-    pub fn add(&mut self, node: &Plan) -> Result<Option<Part>> {
+    pub fn add_top(&mut self, node: &Plan) -> Result<Option<Part>> {
+        let Some(projection) = node.downcast_ref::<ProjectionExec>() else { return self.add(node) };
+        let Some(part) = self.add(projection.input())? else { return Ok(None) };
+        Ok(Some(Part { outputs: computed(projection, &part.outputs)?, ..part }))
+    }
+
+    fn add(&mut self, node: &Plan) -> Result<Option<Part>> {
         if !is_joins(node) {
             return Ok(self.add_input(node));
         }
@@ -236,11 +255,7 @@ impl Graph {
             self.add_conditions(&over(filter.predicate(), &part.outputs)?, part.set);
             part.outputs = projected(part.outputs, filter.projection().as_deref());
         } else if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
-            part.outputs = projection
-                .expr()
-                .iter()
-                .map(|item| over(&item.expr, &part.outputs))
-                .collect::<Result<_>>()?;
+            part.outputs = computed(projection, &part.outputs)?;
         }
         Ok((!part.outputs.iter().any(is_huge)).then_some(part))
     }

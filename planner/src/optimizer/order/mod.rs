@@ -16,7 +16,7 @@ use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::projection::ProjectionExec;
 
 pub use self::graph::substituted;
-use self::graph::{Graph, is_joins};
+use self::graph::{Graph, is_joins, is_top};
 use self::model::Model;
 use self::search::{Cost, Search};
 use super::estimate::Estimator;
@@ -26,9 +26,9 @@ use crate::plan::{Plan, Settings};
 const CLEARLY_BETTER: f64 = 0.8;
 
 pub(super) fn reorder(node: &Plan, settings: &Settings, estimator: &mut Estimator) -> Result<Plan> {
-    let node = with_new_inputs(node, is_joins(node), settings, estimator)?;
+    let node = with_new_inputs(node, is_top(node), settings, estimator)?;
     let mut graph = Graph::default();
-    let written = if is_joins(&node) { graph.add(&node)? } else { None };
+    let written = if is_top(&node) { graph.add_top(&node)? } else { None };
     let Some(written) = written.filter(|_| graph.inputs.len() > 2) else { return Ok(node) };
     flightx_functions::Scope::check()?;
     let model = Model::new(graph, &written.outputs, estimator);

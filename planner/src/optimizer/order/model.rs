@@ -46,11 +46,16 @@ impl Model {
                 graph.conditions.push(condition);
             }
         }
+        // A condition sees only the values that its inputs' own filters have left.
+        let left_over = estimates.iter().flat_map(|input| {
+            input.columns.iter().map(|it| Domain { values: it.values.min(input.rows), ..*it })
+        });
+        let left_over = Estimate { rows: 1.0, columns: left_over.collect() };
         let share = |condition: &Condition| match &condition.sides {
             Some([(left, _), (right, _)]) => {
                 1.0 / all.domain(left).values.min(all.domain(right).values)
             }
-            None => selectivity(&condition.expr, &all),
+            None => selectivity(&condition.expr, &left_over),
         };
         let factors =
             graph.inputs.iter().zip(&estimates).map(|(input, estimate)| match &input.attachment {
@@ -98,6 +103,17 @@ impl Model {
             .copied()
             .filter(|column| set >> self.graph.columns[*column].1 & 1 == 1);
         present.min_by(|a, b| self.domains[*a].values.total_cmp(&self.domains[*b].values))
+    }
+
+    /// The share of `probe` that its strongest runtime filter passes. Each filter tests one key alone, so this
+    /// may be far more than a join on several keys passes. `None` if the two have no equal columns.
+    pub fn share_with_key(&self, build: Set, build_rows: f64, probe: Set) -> Option<f64> {
+        let shared = self.classes.iter().filter(|it| it.set & build != 0 && it.set & probe != 0);
+        let shares = shared.filter_map(|class| {
+            let values = |set| Some(self.domains[self.speaker(class, set)?].values);
+            Some(values(build)?.min(build_rows) / values(probe)?)
+        });
+        shares.reduce(f64::min)
     }
 
     /// Those that a join of `set` must pass on, in order.

@@ -1,7 +1,7 @@
 //! Finds the cheapest order: among all trees for a few inputs, and greedily for many.
 //!
-//! A cost counts the rows that are built, probed and made, and the bytes that cross the network. An order
-//! with fewer cross products always wins.
+//! A cost counts the rows that are built, probed and made, and the bytes that cross the network, less what
+//! runtime filters spare the joins below. An order with fewer cross products always wins.
 
 use super::graph::{Set, Tree, is_within};
 use super::model::Model;
@@ -28,6 +28,8 @@ pub(super) struct Joined {
     rows: f64,
     row_bytes: f64,
     pub cost: Cost,
+    /// The part of that work that shrinks with the rows, if a filter from a join above removes some.
+    avoidable: f64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +52,7 @@ impl Search<'_> {
             rows: self.model.rows(set),
             row_bytes: self.model.row_bytes(set),
             cost: Cost::default(),
+            avoidable: 0.0,
         }
     }
 
@@ -90,12 +93,18 @@ impl Search<'_> {
         Some(links.min().unwrap_or(Link::Nothing))
     }
 
-    fn cost(&self, left: &Joined, right: &Joined, link: Link, made: &Joined) -> Cost {
+    /// `made`, with the cost of making it from these sides.
+    fn costed(&self, left: &Joined, right: &Joined, link: Link, made: &Joined) -> Joined {
         let (build, probe) = if left.rows <= right.rows { (left, right) } else { (right, left) };
-        let probed_rows = match link {
-            Link::Keys => made.rows.clamp(probe.rows * LEAST_PROBED_SHARE, probe.rows),
-            Link::Condition | Link::Nothing => probe.rows,
+        let filtered = self.model.share_with_key(build.set, build.rows, probe.set);
+        let probed_share = match link {
+            Link::Keys => (made.rows / probe.rows).max(filtered.unwrap_or(0.0)),
+            Link::Condition | Link::Nothing => 1.0,
         };
+        let probed_share = probed_share.clamp(LEAST_PROBED_SHARE, 1.0);
+        let probed_rows = probe.rows * probed_share;
+        let spared = filtered.map_or(0.0, |_| probe.avoidable * (1.0 - probed_share));
+
         let matching =
             if link == Link::Keys { probed_rows } else { build.rows * probe.rows * PAIR_COST };
         let build_bytes = build.rows * build.row_bytes;
@@ -105,16 +114,16 @@ impl Search<'_> {
         } else {
             partitioned
         };
-        let own = build.rows * BUILD_COST
-            + matching
-            + made.rows * (1.0 + made.row_bytes * COST_PER_BYTE_MADE)
-            + sent * COST_PER_BYTE_SENT;
-        Cost {
+        let making = made.rows * (1.0 + made.row_bytes * COST_PER_BYTE_MADE);
+        let own = build.rows * BUILD_COST + matching + making + sent * COST_PER_BYTE_SENT;
+        let cost = Cost {
             cross_products: left.cost.cross_products
                 + right.cost.cross_products
                 + u32::from(link == Link::Nothing),
-            work: left.cost.work + right.cost.work + own,
-        }
+            work: left.cost.work + right.cost.work + own - spared,
+        };
+        let sending_probes = if sent == partitioned { sent - build_bytes } else { 0.0 };
+        Joined { cost, avoidable: making + sending_probes * COST_PER_BYTE_SENT, ..*made }
     }
 
     pub fn of_tree(&self, tree: &Tree) -> Joined {
@@ -124,7 +133,7 @@ impl Search<'_> {
                 let (left, right) = (self.of_tree(left), self.of_tree(right));
                 let made = self.sized(left.set | right.set);
                 let link = self.link(left.set, right.set).unwrap_or(Link::Keys);
-                Joined { cost: self.cost(&left, &right, link, &made), ..made }
+                self.costed(&left, &right, link, &made)
             }
         }
     }
@@ -154,9 +163,9 @@ impl Search<'_> {
                     continue;
                 };
                 let Some(link) = self.link(a.set, b.set) else { continue };
-                let cost = self.cost(&a, &b, link, &made);
-                if found.is_none_or(|(known, _)| cost < known.cost) {
-                    found = Some((Joined { cost, ..made }, left));
+                let joined = self.costed(&a, &b, link, &made);
+                if found.is_none_or(|(known, _)| joined.cost < known.cost) {
+                    found = Some((joined, left));
                 }
             }
             best[set] = found;
