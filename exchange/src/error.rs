@@ -19,8 +19,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 const VERDICT: &str = "flightx-verdict";
 const CANCELLED: &str = "cancelled";
 
-/// Status text travels percent-encoded in a header, and gRPC's C core allows 8 KiB for all headers.
-const MAX_STATUS_BYTES: usize = 2000;
+/// Status text travels percent-encoded in a header, and nginx allows 4 KiB for all headers.
+const MAX_STATUS_BYTES: usize = 3000;
 
 /// What went wrong, in the terms that a caller can act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,14 +126,26 @@ pub fn is_cancellation(status: &Status) -> bool {
     status.metadata().get(VERDICT).is_some_and(|verdict| verdict == CANCELLED)
 }
 
+/// At most what `letter` takes in a header.
+fn encoded_bytes(letter: char) -> usize {
+    let is_plain = letter.is_ascii_graphic() && !"\"#%<>`?{}".contains(letter);
+    if is_plain { 1 } else { 3 * letter.len_utf8() }
+}
+
 /// Keeps both ends of a long message: the place tends to come first and the cause last.
 fn shorten(text: &str) -> String {
-    if text.len() <= MAX_STATUS_BYTES {
+    fn fitting(letters: impl Iterator<Item = char>, mut room: usize) -> usize {
+        let fits = |letter: &char| {
+            room.checked_sub(encoded_bytes(*letter)).map(|left| room = left).is_some()
+        };
+        letters.take_while(fits).map(char::len_utf8).sum()
+    }
+    if fitting(text.chars(), MAX_STATUS_BYTES) == text.len() {
         return text.to_owned();
     }
-    let head = text.floor_char_boundary(MAX_STATUS_BYTES * 2 / 3);
-    let tail = text.ceil_char_boundary(text.len() - MAX_STATUS_BYTES / 3);
-    format!("{} ... {}", &text[..head], &text[tail..])
+    let head = fitting(text.chars(), MAX_STATUS_BYTES * 2 / 3);
+    let tail = fitting(text.chars().rev(), MAX_STATUS_BYTES / 3);
+    format!("{} ... {}", &text[..head], &text[text.len() - tail..])
 }
 
 /// The message of a caught panic.

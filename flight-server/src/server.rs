@@ -5,6 +5,7 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::coordinator::{
-    Catalog, Coordinator, Limits, OwnAddress, Spool, StartingTables, TableSource,
+    Catalog, Coordinator, Limits, OwnAddress, QueryLog, Spool, StartingTables, TableSource,
 };
 use crate::node::listener::{self, Port};
 use crate::node::{Node, Process, Resources};
@@ -38,6 +39,7 @@ pub struct ServerBuilder {
     tables: StartingTables,
     settings: Vec<(String, String)>,
     spool: Option<String>,
+    query_log: Option<PathBuf>,
     limits: Limits,
     private: bool,
 }
@@ -113,6 +115,19 @@ impl ServerBuilder {
         self
     }
 
+    /// Lets clients change no table, view or file. They may still make temporary tables and exchanges,
+    /// and [`Server::client`] may do anything.
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.tables.is_read_only = read_only;
+        self
+    }
+
+    /// Appends a line of JSON to `file` for each query that ends.
+    pub fn query_log(mut self, file: impl Into<PathBuf>) -> Self {
+        self.query_log = Some(file.into());
+        self
+    }
+
     /// The default of a setting for every SQL session, as in `set("serve_from", "workers")`.
     pub fn set(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.settings.push((name.into(), value.into()));
@@ -185,6 +200,7 @@ impl ServerBuilder {
         if let Some(url) = &self.advertise {
             resources.tls.endpoint(url, Trust::Authority)?;
         }
+        let log = self.query_log.clone().map(QueryLog::open).transpose()?;
         let ui = self.bind_ui().await?;
         let port = Port::bind(address)?;
         let catalog = Catalog::open(
@@ -201,7 +217,8 @@ impl ServerBuilder {
         let url = listener::url_of(port.address, resources.tls.is_on());
         let own = OwnAddress { url, advertised: self.advertise };
         let node = Node::new(&resources, gate.clone(), None);
-        let coordinator = Coordinator::start(Arc::clone(&node), own, catalog, spool, self.limits);
+        let coordinator =
+            Coordinator::start(Arc::clone(&node), own, catalog, spool, log, self.limits);
         let closing = &coordinator.closing;
         serving.spawn(front::serve(port, node, Some(Arc::clone(&coordinator)), closing.clone()));
         for _ in 0..self.workers {
@@ -255,6 +272,7 @@ impl Server {
             tables: StartingTables::default(),
             settings: Vec::new(),
             spool: None,
+            query_log: None,
             limits: Limits::default(),
             private: false,
         }
@@ -308,6 +326,7 @@ impl Server {
         if was_busy {
             let _ = timeout(FAREWELL, self.coordinator.drain()).await;
         }
+        self.coordinator.history.flush_log().await;
         if let Some(spool) = self.coordinator.scheduler.spool.clone() {
             let _ =
                 self.coordinator.node.resources.io.spawn(async move { spool.close().await }).await;

@@ -17,6 +17,8 @@ pub(crate) const JOIN_SELECTION_RULE: &str = "join_selection";
 pub const TABLE_SCAN: &str = "TableScan";
 pub const AGGREGATE: &str = "Aggregate";
 pub const SERVE: &str = "Serve";
+pub(crate) const TABLE_WRITER: &str = "TableWriter";
+pub(crate) const RUNTIME_FILTER: &str = "RuntimeFilter";
 pub(crate) const PROJECT: &str = "Project";
 
 /// An operator's name in EXPLAIN and in statistics, which is Trino's where Trino has one.

@@ -2,17 +2,23 @@
 //!
 //! At each moment a task is in one state, so the shares add up to its wall time however many drivers
 //! it has. It is busy while any driver runs or is ready to; otherwise blocked on output if a driver
-//! waits for its buffer; otherwise blocked on input if one waits for a source or a filter. Waiting
-//! for nothing of these, as for a disk, counts as busy. Busy time in which drivers were ready but
-//! none had a core is also counted apart: it is the doing of other tasks.
+//! waits for its buffer; and otherwise blocked on input, whatever it waits for. Busy time in which drivers
+//! were ready but none had a core is also counted apart: it is the doing of other tasks.
+//!
+//! Some of DataFusion's operators spawn work of their own. That counts as a driver of the task that was
+//! running then, or its time would look like waiting.
 
+use std::any::Any;
+use std::cell::RefCell;
 use std::future::{Future, poll_fn};
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Instant;
 
+use datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
 use flightx_planner::plan::{Activity, Times};
+use futures::future::BoxFuture;
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
@@ -23,6 +29,34 @@ pub(crate) enum Wait {
     Output,
     Source(usize),
     Filters,
+    /// A table's files, or the spool.
+    Storage,
+}
+
+thread_local! {
+    /// That of the driver which this thread is running.
+    static RUNNING: RefCell<Option<Arc<Clock>>> = const { RefCell::new(None) };
+}
+
+/// Sees all that DataFusion spawns.
+struct SpawnedWork;
+
+type Outcome = Box<dyn Any + Send>;
+
+impl JoinSetTracer for SpawnedWork {
+    fn trace_future(&self, work: BoxFuture<'static, Outcome>) -> BoxFuture<'static, Outcome> {
+        match RUNNING.with_borrow(Clone::clone) {
+            Some(clock) => Box::pin(clock.counted(work, false)),
+            None => work,
+        }
+    }
+
+    fn trace_block(
+        &self,
+        work: Box<dyn FnOnce() -> Outcome + Send>,
+    ) -> Box<dyn FnOnce() -> Outcome + Send> {
+        work
+    }
 }
 
 /// One for each task.
@@ -60,7 +94,6 @@ impl ClockState {
         self.times.activity = match self.waits.as_slice() {
             _ if self.ready_drivers > 0 => Activity::Busy,
             waits if waits.contains(&Wait::Output) => Activity::Backpressured,
-            [] => Activity::Busy,
             _ => Activity::Starved,
         };
     }
@@ -79,11 +112,16 @@ impl ClockState {
             Activity::Backpressured => self.times.blocked_on_output_ms += ms,
             Activity::Starved => {
                 self.times.blocked_on_input_ms += ms;
+                if self.waits.is_empty() {
+                    self.times.unexplained_ms += ms;
+                }
                 for (index, wait) in self.waits.iter().enumerate() {
-                    if let Wait::Source(fragment) = wait
-                        && !self.waits[..index].contains(wait)
-                    {
-                        *self.times.starved_ms.entry(*fragment).or_default() += ms;
+                    match wait {
+                        _ if self.waits[..index].contains(wait) => {}
+                        Wait::Source(id) => *self.times.starved_ms.entry(*id).or_default() += ms,
+                        Wait::Filters => self.times.waiting_for_filters_ms += ms,
+                        Wait::Storage => self.times.waiting_for_storage_ms += ms,
+                        Wait::Output => {}
                     }
                 }
             }
@@ -108,6 +146,9 @@ impl Drop for Waiting {
 
 impl Clock {
     pub fn new(turns: Turns) -> Self {
+        static TRACING: Once = Once::new();
+        // A program that embeds the server may have set a tracer of its own.
+        TRACING.call_once(|| _ = set_join_set_tracer(&SpawnedWork));
         Self { state: Mutex::default(), turns }
     }
 
@@ -160,6 +201,14 @@ impl Clock {
         self: &Arc<Self>,
         future: F,
     ) -> impl Future<Output = F::Output> + use<F> {
+        self.counted(future, true)
+    }
+
+    fn counted<F: Future>(
+        self: &Arc<Self>,
+        future: F,
+        takes_turns: bool,
+    ) -> impl Future<Output = F::Output> + use<F> {
         let clock = Arc::clone(self);
         let driver = DriverGuard(Arc::new(DriverWaker {
             clock,
@@ -172,12 +221,16 @@ impl Clock {
             let waker = Waker::from(Arc::clone(&driver.0));
             poll_fn(|cx| {
                 driver.0.inner.register(cx.waker());
-                let turn = driver.0.clock.turns.take(|| {
+                let clock = &driver.0.clock;
+                let mut run = || {
+                    let outer = RUNNING.replace(Some(Arc::clone(clock)));
                     driver.0.update(|state| (state.woken, state.polling) = (false, true));
                     let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
                     driver.0.update(|state| state.polling = false);
+                    RUNNING.set(outer);
                     poll
-                });
+                };
+                let turn = if takes_turns { clock.turns.take(run) } else { Some(run()) };
                 turn.unwrap_or_else(|| {
                     waker.wake_by_ref();
                     Poll::Pending
@@ -264,5 +317,33 @@ mod tests {
         assert!(before.waiting_for_core_ms >= 5.0 && before.busy_ms >= 5.0);
         assert!(after.busy_ms - before.busy_ms >= 4.9);
         assert_eq!(after.waiting_for_core_ms, before.waiting_for_core_ms);
+    }
+
+    #[test]
+    fn no_wait_is_busy_time() {
+        let clock = Arc::new(Clock::default());
+        let pause = Duration::from_millis(5);
+        clock.start();
+        let mut driver = Box::pin(clock.driver(std::future::pending::<()>()));
+        assert!(driver.as_mut().now_or_never().is_none());
+        let before = clock.times();
+        std::thread::sleep(pause);
+        let mut waiting = None;
+        let _ = clock.note(Wait::Storage, &mut waiting, Poll::<()>::Pending);
+        std::thread::sleep(pause);
+        let after = clock.times();
+        assert_eq!(after.busy_ms, before.busy_ms);
+        assert!(after.unexplained_ms >= 5.0 && after.waiting_for_storage_ms >= 5.0);
+    }
+
+    #[tokio::test]
+    async fn what_an_operator_spawns_is_the_work_of_its_task() {
+        let clock = Arc::new(Clock::default());
+        clock.start();
+        let work = async { std::thread::sleep(Duration::from_millis(20)) };
+        let operator = async { datafusion::common::runtime::SpawnedTask::spawn(work).await };
+        clock.driver(operator).await.unwrap();
+        let times = clock.times();
+        assert!(times.busy_ms - times.waiting_for_core_ms >= 20.0, "{times:?}");
     }
 }

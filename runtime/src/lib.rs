@@ -14,6 +14,7 @@ mod compat;
 mod errors;
 mod filters;
 mod kept;
+mod key_sample;
 mod memory;
 mod operators;
 mod pages;

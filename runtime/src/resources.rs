@@ -4,7 +4,7 @@
 //! hands the whole to each runner as [`TaskResources`].
 
 use std::fmt::Debug;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use datafusion::common::Result;
@@ -17,6 +17,7 @@ use crate::clock::Clock;
 use crate::filters::{FilterBoard, KeyFilter};
 use crate::kept::KeptStore;
 use crate::memory::TaskMemory;
+use crate::sink::Sink;
 
 /// A task's only way to other tasks and to the scheduler.
 pub trait Host: Debug + Send + Sync {
@@ -136,5 +137,7 @@ pub(crate) struct TaskResources {
     pub setup: TaskSetup,
     pub batch_rows: usize,
     pub clock: Arc<Clock>,
+    /// Where its rows really go, if it fills a home.
+    pub home: OnceLock<Arc<Sink>>,
     pub memory: Arc<TaskMemory>,
 }

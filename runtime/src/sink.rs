@@ -19,6 +19,7 @@ use futures::{FutureExt, TryStreamExt};
 
 use crate::clock::{Clock, Wait};
 use crate::errors::{caught, from_exchange_error, on_node};
+use crate::key_sample::KeySample;
 use crate::resources::TaskResources;
 
 #[derive(Debug)]
@@ -26,12 +27,17 @@ pub(crate) struct Sink {
     pub buffer: OutputBuffer,
     /// The keys of a hash that are not columns already. They travel behind the others.
     computed_keys: Vec<Expr>,
+    pub keys: KeySample,
     node: String,
 }
 
 impl Sink {
     pub fn for_buffer(resources: &TaskResources, buffer: OutputBuffer) -> Self {
-        Self { buffer, computed_keys: Vec::new(), node: resources.setup.node.clone() }
+        let keys = match buffer.distribution() {
+            Distribution::Hash { keys, .. } => KeySample::of(keys.to_vec()),
+            _ => KeySample::default(),
+        };
+        Self { buffer, computed_keys: Vec::new(), keys, node: resources.setup.node.clone() }
     }
 
     /// A task's output buffer, with a lane for each consumer.
@@ -56,7 +62,8 @@ impl Sink {
     /// A local exchange's buffer, with a lane for each driver above it.
     pub fn local(resources: &TaskResources, step: &Step, routing: Routing) -> Result<Self> {
         let builder = Self::builder(resources, step, routing, step.partitions())?;
-        Self::new(resources, builder.local().limit_bytes(resources.setup.sizes.input_bytes), step)
+        let builder = builder.local().limit_bytes(resources.setup.sizes.input_bytes);
+        Ok(Self { keys: KeySample::default(), ..Self::new(resources, builder, step)? })
     }
 
     fn builder(
@@ -139,7 +146,9 @@ impl Sink {
     ) -> Result<()> {
         while let Some(batch) = rows.try_next().await.map_err(|error| on_node(&self.node, error))? {
             let numbers = self.lane_numbers(&batch);
-            let write = writer.write_numbered(self.page(batch)?, numbers);
+            let page = self.page(batch)?;
+            self.keys.add(&page);
+            let write = writer.write_numbered(page, numbers);
             let flow = match &clock {
                 Some(clock) => clock.during(Wait::Output, write).await,
                 None => write.await,

@@ -5,7 +5,7 @@
 //! task's output buffer. A failure goes into that buffer too, and so to whoever reads it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::TaskContext;
@@ -68,7 +68,8 @@ impl Task {
         let (memory, context) = TaskMemory::install(memory, context);
         let batch_rows = context.session_config().batch_size();
         let clock = Arc::new(Clock::new(Turns::new(setup.sizes.memory_bytes)));
-        let resources = Arc::new(TaskResources { setup, batch_rows, clock, memory });
+        let resources =
+            Arc::new(TaskResources { setup, batch_rows, clock, memory, home: OnceLock::new() });
         let sink = match output {
             Some(buffer) => Sink::for_buffer(&resources, buffer),
             None if resources.setup.is_spooled() => Sink::spooled(&resources, plan, routing)?,
@@ -189,10 +190,12 @@ impl Task {
             Body::Live { plan, .. } => stats::of_operators(plan),
             Body::Ended(operators) => operators.clone(),
         };
+        let sink = self.resources.home.get().unwrap_or(&self.sink);
         TaskStats {
+            hot_keys: sink.keys.hottest(),
             times: self.resources.clock.times(),
             peak_memory_bytes: self.resources.memory.peak_bytes(),
-            output: self.output().stats().into(),
+            output: sink.buffer.stats().into(),
             operators,
         }
     }

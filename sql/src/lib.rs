@@ -37,7 +37,7 @@ pub use parameters::{bind_parameters, parameter_schema};
 pub use partitioning::{ExchangeRows, key_places, unique_names};
 pub use plan::{Planned, apply, plan};
 pub use statement::{
-    ExchangeSpec, Explain, Format, INTERNAL_PREFIX, Listing, MAX_SQL_BYTES, Partitioning,
-    Statement, Syntax, check_length, for_display, parse, too_deep,
+    ExchangeSpec, Explain, Format, INTERNAL_PREFIX, Listing, MAX_SQL_BYTES, Partitioning, Redacted,
+    Statement, Syntax, check_length, parse, too_deep,
 };
 pub use uploads::{insert_of, table_named};

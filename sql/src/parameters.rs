@@ -3,11 +3,13 @@
 //! The parser has already turned each `?` into `$1`, `$2` and so on. Values are bound to the plan, and
 //! never pasted into the text.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DataFusionError, Result, ScalarValue};
-use datafusion::logical_expr::{LogicalPlan, Projection, WriteOp, cast};
+use datafusion::logical_expr::{Cast, Expr, LogicalPlan, Projection, TryCast, WriteOp, cast};
 use flightx_exchange::internal::plain_schema;
 
 /// The highest `$n`. Values are bound by position, so one that is skipped still takes a value.
@@ -24,15 +26,32 @@ fn count(plan: &LogicalPlan) -> Result<usize> {
     })
 }
 
-/// A parameter whose type cannot be told is announced as text, and takes a value of any type.
-pub fn parameter_schema(plan: &LogicalPlan) -> Result<Schema> {
+/// `analyzed` is the same plan with its casts, where a parameter that DataFusion could not type has been
+/// cast to what its place needs. One whose type still cannot be told has the type Null.
+pub fn parameter_schema(plan: &LogicalPlan, analyzed: &LogicalPlan) -> Result<Schema> {
     let mut types = plan.get_parameter_types()?;
+    let mut needed = needed_types(analyzed)?;
     let fields = (1..=count(plan)?).map(|position| {
         let name = format!("${position}");
-        let known = types.remove(&name).flatten();
-        Field::new(name, known.unwrap_or(DataType::Utf8), true)
+        let known = types.remove(&name).flatten().filter(|known| !known.is_null());
+        let known = known.or_else(|| needed.remove(&name));
+        Field::new(name, known.unwrap_or(DataType::Null), true)
     });
     Ok(Schema::clone(&plain_schema(&Schema::new(fields.collect::<Vec<_>>()))))
+}
+
+fn needed_types(plan: &LogicalPlan) -> Result<HashMap<String, DataType>> {
+    let mut needed = HashMap::new();
+    let mut note = |expr: &Expr| {
+        if let Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) = expr
+            && let Expr::Placeholder(parameter) = &**expr
+        {
+            needed.entry(parameter.id.clone()).or_insert_with(|| field.data_type().clone());
+        }
+        Ok(TreeNodeRecursion::Continue)
+    };
+    plan.apply_with_subqueries(|node| node.apply_expressions(|expr| expr.apply(&mut note)))?;
+    Ok(needed)
 }
 
 pub fn bind_parameters(plan: LogicalPlan, values: &[ScalarValue]) -> Result<LogicalPlan> {

@@ -54,7 +54,13 @@ impl Placement {
     /// As a plan names them.
     pub(super) fn planned(&self, name: &str, partitions: usize) -> Homes {
         let workers = self.workers.iter().map(|worker| (worker.id.0, worker.id.to_string()));
-        Homes { id: Some(self.id), name: name.to_owned(), partitions, workers: workers.collect() }
+        Homes {
+            id: Some(self.id),
+            name: name.to_owned(),
+            partitions,
+            key_columns: Vec::new(),
+            workers: workers.collect(),
+        }
     }
 }
 

@@ -10,9 +10,9 @@ use arrow::json::ReaderBuilder;
 use flightx_sql::Listing;
 use serde_json::{Value, json};
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, Departure};
 use super::exchanges::Exchanges;
-use super::history::History;
+use super::history::{History, epoch_ms};
 use crate::Result;
 use crate::node::listener;
 
@@ -59,10 +59,37 @@ impl Listings {
                     row["state"] = json!(worker.state());
                     row["cores"] = json!(worker.cores);
                     row["version"] = json!(crate::VERSION);
+                    row["silent_ms"] = json!(worker.silence().map(|time| time.as_millis() as u64));
                     row
                 })
                 .collect(),
         }
+    }
+
+    /// The workers that have been lost or have left, newest first.
+    pub fn gone_workers(&self) -> Vec<Value> {
+        let row = |Departure { id, url, at, loss }| {
+            json!({
+                "name": id.to_string(),
+                "url": listener::from_here(&url),
+                "state": if loss.is_some() { "lost" } else { "drained" },
+                "at_ms": epoch_ms(at),
+                "reason": loss,
+            })
+        };
+        self.cluster.departures().into_iter().map(row).collect()
+    }
+
+    /// The queries that have `wanted` in their SQL, id, state or error, in any letter case.
+    pub fn queries_with(&self, wanted: &str) -> Vec<Value> {
+        let wanted = wanted.trim().to_lowercase();
+        let found = self.history.all().into_iter().filter_map(|query| {
+            let excerpt = query.find(&wanted)?;
+            let mut summary = query.summary();
+            summary["excerpt"] = json!(excerpt);
+            Some(summary)
+        });
+        found.collect()
     }
 
     pub(super) async fn rows(&self, listing: Listing) -> Result<RecordBatch> {

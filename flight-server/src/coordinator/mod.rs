@@ -39,7 +39,7 @@ use self::cluster::{Cluster, MemberEvent};
 use self::exchanges::ExchangeFunction;
 pub(crate) use self::exchanges::{Committed, Exchanges, Named, Producer};
 use self::history::History;
-pub(crate) use self::history::State;
+pub(crate) use self::history::{QueryLog, State};
 pub(crate) use self::homes::{HomeSet, Location};
 use self::listings::Listings;
 use self::results::WorkerResults;
@@ -76,11 +76,12 @@ impl Coordinator {
         address: OwnAddress,
         mut catalog: Catalog,
         spool: Option<Arc<Spool>>,
+        log: Option<QueryLog>,
         limits: Limits,
     ) -> Arc<Self> {
         let url = address.url.clone();
         let resources = &node.resources;
-        let history = Arc::new(History::new());
+        let history = Arc::new(History::new(log));
         let exchanges = Arc::new(Exchanges::new(Arc::clone(&node)));
         catalog.add_function("exchange", Arc::new(ExchangeFunction(Arc::clone(&exchanges))));
         let catalog = Arc::new(catalog);

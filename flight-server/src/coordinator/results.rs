@@ -78,6 +78,7 @@ impl WorkerResults {
         };
         let (homes, opened) = HomeSet::open(node, placement, spec);
         query.unless_aborted(opened).await?;
+        query.note_rows_sent(Some(0));
         let query = Arc::clone(query);
         let result = WorkerResult {
             name,
@@ -116,6 +117,7 @@ impl WorkerResults {
         ended.push(news);
         if ended.len() == result.endpoints() {
             if ended.iter().all(|news| matches!(news, EndpointNews::Read)) {
+                result.query.note_rows_sent(None);
                 result.query.mark_answered();
             }
             self.remove(&result, &used_or_expired());
@@ -132,7 +134,14 @@ impl WorkerResults {
         self.0.lock().values().cloned().collect()
     }
 
+    /// Also tells each query how many of its rows have been sent.
     pub(super) fn expire(&self) {
+        for result in self.all() {
+            let ended = result.ended.lock();
+            if ended.len() < result.endpoints() {
+                result.query.note_rows_sent(Some(result.homes.rows().1));
+            }
+        }
         for result in self.all().iter().filter(|it| it.homes.is_idle_for(RESULT_LIFETIME)) {
             self.remove(result, &never_read());
         }

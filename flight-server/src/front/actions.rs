@@ -17,7 +17,7 @@ use tonic::{Request, Status};
 
 use super::messages::{decoded, schema_bytes};
 use super::sql::Sql;
-use super::{Replies, Reply, one, session_options};
+use super::{Replies, Reply, columns, one, peer, session_options};
 use crate::coordinator::State;
 use crate::protocol::Notes;
 use crate::{Error, Result};
@@ -51,6 +51,7 @@ fn answer(body: impl Into<Bytes>) -> Replies<arrow_flight::Result> {
 impl Sql {
     pub async fn act(&self, request: Request<Action>) -> Reply<Replies<arrow_flight::Result>> {
         let call = self.sessions.call(&request)?;
+        let is_java = peer::is_agent(&request, "grpc-java");
         let Action { r#type: kind, body } = request.into_inner();
         let query = || self.coordinator.history.get(&String::from_utf8_lossy(&body));
         let reply = match kind.as_str() {
@@ -79,8 +80,8 @@ impl Sql {
                 let (rows, parameters) =
                     self.coordinator.statements.describe(call.caller.clone(), sql.clone()).await?;
                 let result = ActionCreatePreparedStatementResult {
-                    dataset_schema: schema_bytes(&rows)?,
-                    parameter_schema: schema_bytes(&parameters)?,
+                    dataset_schema: schema_bytes(&columns::described(&rows))?,
+                    parameter_schema: schema_bytes(&columns::parameters(&parameters, is_java))?,
                     prepared_statement_handle: self.prepared.create(sql, call.peer.clone())?,
                 };
                 answer(result.as_any().encode_to_vec())

@@ -11,6 +11,7 @@ use flightx_sql::INTERNAL_PREFIX;
 use futures::{StreamExt, stream};
 use tonic::{Request, Response, Status};
 
+use super::peer::client_address;
 use super::relay::RELAYED;
 use super::{Front, Replies, Reply, rights};
 use crate::coordinator::{Location, used_or_expired};
@@ -69,12 +70,10 @@ impl Front {
             }
             (Location::Here(home), _) => home,
             (Location::Worker(worker), Some((named, _))) => {
-                return Ok(respond(
-                    self.relay_or_resume(named, &worker, partition, request.into_inner()).await,
-                ));
+                return Ok(respond(self.relay_or_resume(named, &worker, partition, request).await));
             }
             (Location::Worker(worker), None) => {
-                return self.relay.do_get(&worker, request.into_inner()).await;
+                return self.relay.do_get(&worker, request).await;
             }
         };
         let rest = String::from_utf8_lossy(&request.get_ref().ticket[name.len()..]).into_owned();
@@ -84,7 +83,11 @@ impl Front {
             return Ok(respond(read_result(home, partition).await?));
         }
         home.ready_for(partition).await?;
-        home.service.do_get(request.map(|_| Ticket::new(format!("{}{rest}", home.spec.name)))).await
+        let reader = client_address(&request);
+        let ticket = Ticket::new(format!("{}{rest}", home.spec.name));
+        let messages = home.service.do_get(request.map(|_| ticket)).await?;
+        home.note_reader(partition, reader);
+        Ok(messages)
     }
 
     /// On a worker: whether the ticket resumes a partition that is not retained here, but may be in the spool.

@@ -7,19 +7,15 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
-use arrow_flight::sql::metadata::{SqlInfoDataBuilder, XdbcTypeInfo, XdbcTypeInfoDataBuilder};
-use arrow_flight::sql::{
-    Command, CommandGetTables, Nullable, Searchable, SqlInfo, SqlNullOrdering,
-    SqlSupportedCaseSensitivity, SqlSupportedTransaction, XdbcDataType,
-};
+use arrow_flight::sql::{Command, CommandGetTables};
 use datafusion::catalog::SchemaProvider;
 use datafusion::datasource::TableType;
 use datafusion::execution::SessionState;
 use flightx_exchange::internal::plain_schema;
-use flightx_sql::MAX_SQL_BYTES;
 use tonic::Status;
 
 use super::messages::unsupported;
+use super::{columns, sql_info};
 use crate::Error;
 use crate::coordinator::Caller;
 
@@ -45,10 +41,11 @@ pub(super) async fn answer(caller: &Caller, command: Command) -> Result<RecordBa
             rows.build()
         }
         Command::CommandGetSqlInfo(command) => {
-            sql_info(&state).build().and_then(|all| command.into_builder(&all).build())
+            let all = sql_info::of_server(&state, caller.is_read_only).build();
+            all.and_then(|all| command.into_builder(&all).build())
         }
         Command::CommandGetXdbcTypeInfo(command) => {
-            types().build().and_then(|all| command.into_builder(&all).build())
+            sql_info::types().build().and_then(|all| command.into_builder(&all).build())
         }
         // Parquet has no keys.
         Command::CommandGetPrimaryKeys(_) => {
@@ -99,109 +96,9 @@ async fn tables(state: &SessionState, command: CommandGetTables) -> Result<Recor
         for name in tables.table_names() {
             let Some(table) = tables.table(&name).await.map_err(Error::from)? else { continue };
             let kind = if table.table_type() == TableType::View { "VIEW" } else { "TABLE" };
-            rows.append(&catalog, &schema, name, kind, &plain_schema(&table.schema()))?;
+            let columns = columns::described(&plain_schema(&table.schema()));
+            rows.append(&catalog, &schema, name, kind, &columns)?;
         }
     }
     Ok(rows.build()?)
-}
-
-fn sql_info(state: &SessionState) -> SqlInfoDataBuilder {
-    let functions = |section: &str| {
-        let functions = state.scalar_functions().iter();
-        let listed = functions.filter(|(_, f)| {
-            f.documentation().is_some_and(|doc| doc.doc_section.label.starts_with(section))
-        });
-        let mut names: Vec<_> = listed.map(|(name, _)| name.to_uppercase()).collect();
-        names.sort();
-        names
-    };
-    let keywords = [
-        "BROADCAST",
-        "COPY",
-        "EXCHANGE",
-        "EXPLAIN",
-        "ILIKE",
-        "KILL",
-        "LIMIT",
-        "OFFSET",
-        "QUALIFY",
-        "SHOW",
-    ];
-    let any_case = SqlSupportedCaseSensitivity::SqlCaseSensitivityCaseInsensitive as i32;
-    let mut info = SqlInfoDataBuilder::new();
-    info.append(SqlInfo::FlightSqlServerName, "flightx");
-    info.append(SqlInfo::FlightSqlServerVersion, crate::VERSION);
-    info.append(SqlInfo::FlightSqlServerArrowVersion, arrow::ARROW_VERSION);
-    info.append(SqlInfo::FlightSqlServerReadOnly, false);
-    info.append(SqlInfo::FlightSqlServerSql, true);
-    info.append(SqlInfo::FlightSqlServerSubstrait, false);
-    info.append(SqlInfo::FlightSqlServerTransaction, SqlSupportedTransaction::None as i32);
-    info.append(SqlInfo::FlightSqlServerCancel, true);
-    info.append(SqlInfo::FlightSqlServerBulkIngestion, true);
-    info.append(SqlInfo::SqlDdlCatalog, true);
-    info.append(SqlInfo::SqlDdlSchema, true);
-    info.append(SqlInfo::SqlDdlTable, true);
-    info.append(SqlInfo::SqlIdentifierCase, any_case);
-    info.append(SqlInfo::SqlQuotedIdentifierCase, any_case);
-    info.append(SqlInfo::SqlIdentifierQuoteChar, "\"");
-    info.append(SqlInfo::SqlAllTablesAreSelectable, true);
-    info.append(SqlInfo::SqlNullOrdering, SqlNullOrdering::SqlNullsSortedHigh as i32);
-    info.append(SqlInfo::SqlKeywords, &keywords[..]);
-    info.append(SqlInfo::SqlNumericFunctions, functions("Math"));
-    info.append(SqlInfo::SqlStringFunctions, functions("String"));
-    info.append(SqlInfo::SqlSystemFunctions, functions("Other"));
-    info.append(SqlInfo::SqlDatetimeFunctions, functions("Time"));
-    info.append(SqlInfo::SqlSearchStringEscape, "\\");
-    info.append(SqlInfo::SqlExtraNameCharacters, "");
-    info.append(SqlInfo::SqlSupportsColumnAliasing, true);
-    info.append(SqlInfo::SqlNullPlusNullIsNull, true);
-    info.append(SqlInfo::SqlSchemaTerm, "schema");
-    info.append(SqlInfo::SqlCatalogTerm, "catalog");
-    info.append(SqlInfo::SqlProcedureTerm, "procedure");
-    info.append(SqlInfo::SqlCatalogAtStart, true);
-    info.append(SqlInfo::SqlMaxStatementLength, MAX_SQL_BYTES as i64);
-    info.append(SqlInfo::SqlTransactionsSupported, false);
-    info
-}
-
-fn types() -> XdbcTypeInfoDataBuilder {
-    use XdbcDataType::*;
-    let mut types = XdbcTypeInfoDataBuilder::new();
-    for (name, data_type, digits, prefix) in [
-        ("BOOLEAN", XdbcBit, None, None),
-        ("TINYINT", XdbcTinyint, Some(3), None),
-        ("SMALLINT", XdbcSmallint, Some(5), None),
-        ("INTEGER", XdbcInteger, Some(10), None),
-        ("BIGINT", XdbcBigint, Some(19), None),
-        ("REAL", XdbcReal, Some(7), None),
-        ("DOUBLE", XdbcDouble, Some(15), None),
-        ("DECIMAL", XdbcDecimal, Some(76), None),
-        ("VARCHAR", XdbcVarchar, None, Some("'")),
-        ("BYTEA", XdbcVarbinary, None, Some("X'")),
-        ("DATE", XdbcDate, None, Some("DATE '")),
-        ("TIME", XdbcTime, None, Some("TIME '")),
-        ("TIMESTAMP", XdbcTimestamp, None, Some("TIMESTAMP '")),
-        ("INTERVAL", XdbcInterval, None, Some("INTERVAL '")),
-    ] {
-        let is_decimal = data_type == XdbcDecimal;
-        let is_text = data_type == XdbcVarchar;
-        types.append(XdbcTypeInfo {
-            type_name: name.to_owned(),
-            data_type,
-            sql_data_type: data_type,
-            column_size: digits,
-            literal_prefix: prefix.map(Into::into),
-            literal_suffix: prefix.map(|_| "'".to_owned()),
-            create_params: is_decimal.then(|| vec!["precision".to_owned(), "scale".to_owned()]),
-            nullable: Nullable::NullabilityNullable,
-            case_sensitive: is_text,
-            searchable: if is_text { Searchable::Full } else { Searchable::Basic },
-            unsigned_attribute: digits.map(|_| false),
-            minimum_scale: is_decimal.then_some(0),
-            maximum_scale: digits.filter(|_| is_decimal),
-            num_prec_radix: digits.map(|_| 10),
-            ..XdbcTypeInfo::default()
-        });
-    }
-    types
 }

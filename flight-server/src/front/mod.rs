@@ -12,12 +12,15 @@
 //! `transport` brings the calls, and `service` is the trait that tonic wants.
 
 mod actions;
+mod columns;
 mod endpoints;
+mod handshake;
 mod homes;
 mod ingest;
 mod messages;
 mod metadata;
 mod named;
+mod peer;
 mod prepared;
 mod relay;
 mod results;
@@ -26,6 +29,7 @@ mod session_options;
 mod sessions;
 mod spooled;
 mod sql;
+mod sql_info;
 mod transport;
 
 use std::sync::Arc;
@@ -51,7 +55,7 @@ pub(crate) use self::transport::serve;
 use crate::coordinator::Coordinator;
 use crate::node::{Node, listener};
 use crate::protocol::{self, Hello, RESULT_PREFIX, Wire};
-use crate::security::{Rights, offered_token};
+use crate::security::Rights;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -99,26 +103,12 @@ impl Front {
         }
     }
 
-    /// The password was the token, and comes back as the bearer token for later calls.
     async fn handshake(
         &self,
         request: Request<Streaming<HandshakeRequest>>,
     ) -> Reply<Replies<HandshakeResponse>> {
         self.for_client(&request)?;
-        let offered = request
-            .metadata()
-            .get("authorization")
-            .and_then(|value| offered_token(value.as_bytes()));
-        let token = offered
-            .filter(|_| self.node.gate.client.is_some())
-            .unwrap_or_else(|| "none".to_owned());
-        let bearer = format!("Bearer {token}")
-            .parse()
-            .map_err(|_| Status::unauthenticated("the token is wrong"))?;
-        let mut response =
-            Response::new(one(HandshakeResponse { protocol_version: 0, payload: token.into() }));
-        response.metadata_mut().insert("authorization", bearer);
-        Ok(response)
+        handshake::answer(&self.node.gate, request)
     }
 
     async fn list_flights(&self, request: Request<Criteria>) -> Reply<Replies<FlightInfo>> {
@@ -136,8 +126,8 @@ impl Front {
             named.ready().await?;
             return Ok(Response::new(named::flight_info(&named, &origin)?));
         }
-        let call = sql.sessions.call(&request)?;
-        let info = sql.flight_info(&call.caller, request.into_inner(), &origin).await?;
+        let mut call = sql.sessions.call(&request)?;
+        let info = sql.flight_info(&mut call, request.into_inner(), &origin).await?;
         sql.sessions.reply(&call, info)
     }
 
@@ -163,7 +153,7 @@ impl Front {
         let ticket = &request.get_ref().ticket;
         if results::is_ticket(ticket) {
             let sql = self.for_client(&request)?;
-            return Ok(respond(sql.results.take(ticket)?.into_messages()));
+            return Ok(respond(sql.results.take(ticket)?));
         }
         let (name, partition) = ticket_lane(ticket)?;
         if name.starts_with(INTERNAL_PREFIX) && !name.starts_with(RESULT_PREFIX) {
@@ -175,7 +165,7 @@ impl Front {
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Replies<PutResult>> {
         let sql = self.for_client(&request)?;
-        let call = sql.sessions.call(&request)?;
+        let mut call = sql.sessions.call(&request)?;
         let mut messages = request.into_inner();
         let first = messages.message().await?.unwrap_or_default();
         let descriptor = first.flight_descriptor.clone();
@@ -183,7 +173,7 @@ impl Front {
             .ok_or_else(|| Status::invalid_argument("an upload must begin with a descriptor; ADBC sends none for a table without batches, so give it one batch of no rows"))?;
         let messages = one(first).chain(messages).boxed();
         let result = match descriptor.r#type() {
-            DescriptorType::Cmd => sql.put(&call.caller, &descriptor, messages).await?,
+            DescriptorType::Cmd => sql.put(&mut call, &descriptor, messages).await?,
             _ => named::upload(&sql.coordinator.exchanges, &descriptor.path, messages).await?,
         };
         sql.sessions.reply(&call, one(result))

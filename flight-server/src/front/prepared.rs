@@ -10,11 +10,13 @@ use bytes::Bytes;
 use datafusion::common::ScalarValue;
 use flightx_exchange::internal::{Decoded, Decoder};
 use flightx_sql::MAX_SQL_BYTES;
+use futures::StreamExt;
 use parking_lot::Mutex;
 
-use super::Replies;
 use super::messages::next;
-use super::sessions::Peer;
+use super::peer::Peer;
+use super::sessions::IDLE_LIFETIME;
+use super::{Replies, one};
 use crate::security::unguessable;
 use crate::{Error, Result};
 
@@ -27,7 +29,8 @@ const ORPHAN_LIFETIME: Duration = Duration::from_secs(600);
 struct Prepared {
     sql: String,
     parameters: Vec<ScalarValue>,
-    peer: Weak<Peer>,
+    /// The connection that made it, unless that is a proxy's.
+    peer: Option<Weak<Peer>>,
     used: Instant,
 }
 
@@ -48,6 +51,16 @@ impl Prepared {
     fn bytes(&self) -> usize {
         self.sql.len() + size(&self.parameters)
     }
+
+    /// Whether its client may be gone.
+    fn is_orphan(&self) -> bool {
+        self.peer.as_ref().is_none_or(|peer| peer.strong_count() == 0)
+    }
+
+    fn has_expired(&self) -> bool {
+        let lifetime = if self.peer.is_some() { ORPHAN_LIFETIME } else { IDLE_LIFETIME };
+        self.is_orphan() && self.used.elapsed() >= lifetime
+    }
 }
 
 impl Table {
@@ -59,27 +72,22 @@ impl Table {
         Ok(prepared)
     }
 
-    fn forget_orphans(&mut self, unused_for: Duration) {
-        let is_orphan =
-            |it: &Prepared| it.peer.strong_count() == 0 && it.used.elapsed() >= unused_for;
-        self.bytes -= self
-            .by_handle
-            .extract_if(|_, it| is_orphan(it))
-            .map(|(_, it)| it.bytes())
-            .sum::<usize>();
+    fn remove(&mut self, handle: &Bytes) {
+        self.bytes -= self.by_handle.remove(handle).map_or(0, |prepared| prepared.bytes());
     }
 
     fn make_room(&mut self, statements: usize, bytes: usize) -> Result<()> {
         let fits = |table: &Self| {
             table.by_handle.len() + statements <= MAX_STATEMENTS && table.bytes + bytes <= MAX_BYTES
         };
-        if !fits(self) {
-            self.forget_orphans(Duration::ZERO);
-        }
-        if !fits(self) {
-            return Err(Error::exhausted(format!(
-                "the limit of {MAX_STATEMENTS} prepared statements, or of 256 MiB in all, is reached; close some"
-            )));
+        while !fits(self) {
+            let orphans = self.by_handle.iter().filter(|(_, it)| it.is_orphan());
+            let Some((stalest, _)) = orphans.min_by_key(|(_, it)| it.used) else {
+                return Err(Error::exhausted(format!(
+                    "the limit of {MAX_STATEMENTS} prepared statements, or of 256 MiB in all, is reached; close some"
+                )));
+            };
+            self.remove(&stalest.clone());
         }
         self.bytes += bytes;
         Ok(())
@@ -87,7 +95,7 @@ impl Table {
 }
 
 impl PreparedStatements {
-    pub fn create(&self, sql: String, peer: Weak<Peer>) -> Result<Bytes> {
+    pub fn create(&self, sql: String, peer: Option<Weak<Peer>>) -> Result<Bytes> {
         let handle = Bytes::from(unguessable());
         let mut table = self.0.lock();
         table.make_room(1, sql.len())?;
@@ -122,12 +130,27 @@ impl PreparedStatements {
     }
 
     pub fn close(&self, handle: &Bytes) {
-        let mut table = self.0.lock();
-        table.bytes -= table.by_handle.remove(handle).map_or(0, |prepared| prepared.bytes());
+        self.0.lock().remove(handle);
     }
 
     pub fn expire(&self) {
-        self.0.lock().forget_orphans(ORPHAN_LIFETIME);
+        let Table { by_handle, bytes } = &mut *self.0.lock();
+        let expired = by_handle.extract_if(|_, it| it.has_expired());
+        *bytes -= expired.map(|(_, it)| it.bytes()).sum::<usize>();
+    }
+}
+
+/// As [`parameters`], for an update that is not prepared. The C++ and Java clients wait for its answer
+/// before they close their side, so the rest is read only if the first message declares columns.
+pub(super) async fn declared_parameters(
+    mut messages: Replies<FlightData>,
+) -> Result<Vec<Vec<ScalarValue>>> {
+    let first = next(&mut messages).await?.unwrap_or_default();
+    match Decoder::default().decode(&first)? {
+        Decoded::Schema(schema) if !schema.fields().is_empty() => {
+            parameters(one(first).chain(messages).boxed()).await
+        }
+        _ => Ok(vec![Vec::new()]),
     }
 }
 
@@ -175,7 +198,7 @@ mod tests {
     fn there_is_room_for_ten_thousand_statements_of_open_connections() {
         let peer = Arc::new(Peer::default());
         let statements = PreparedStatements::default();
-        let connection = Arc::downgrade(&peer);
+        let connection = Some(Arc::downgrade(&peer));
         let create = || statements.create("SELECT 1".to_owned(), connection.clone());
         let handles: Vec<_> = (0..10_000).map(|_| create().unwrap()).collect();
         assert!(create().unwrap_err().to_string().contains("10000 prepared statements"));
@@ -183,5 +206,25 @@ mod tests {
         assert!(create().is_ok() && create().is_err());
         drop(peer);
         create().unwrap();
+    }
+
+    #[test]
+    fn behind_a_proxy_a_statement_lasts_while_it_is_used() {
+        let statements = PreparedStatements::default();
+        let create = |peer| statements.create("SELECT 1".to_owned(), peer).unwrap();
+        let [proxied, orphan] = [None, Some(Weak::new())].map(create);
+        for prepared in statements.0.lock().by_handle.values_mut() {
+            prepared.used = prepared.used.checked_sub(ORPHAN_LIFETIME).unwrap_or(prepared.used);
+        }
+        let was_aged = statements.0.lock().by_handle[&orphan].used.elapsed() >= ORPHAN_LIFETIME;
+        statements.expire();
+        assert_eq!(statements.get(&orphan).is_err(), was_aged);
+
+        let unused = create(None);
+        for _ in 0..MAX_STATEMENTS {
+            statements.get(&proxied).unwrap();
+            create(None);
+        }
+        assert!(statements.get(&unused).is_err());
     }
 }

@@ -17,6 +17,7 @@ use tonic::metadata::MetadataValue;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Response, Status, Streaming};
 
+use super::peer::{FORWARDED_FOR, client_address};
 use super::{Replies, Reply};
 use crate::coordinator::Member;
 use crate::node::{Node, listener};
@@ -56,8 +57,16 @@ impl Relay {
         Ok(service)
     }
 
-    pub async fn do_get(&self, worker: &Arc<Member>, ticket: Ticket) -> Reply<Replies<FlightData>> {
-        let mut request = authorized(ticket, self.node.gate.cluster.as_ref())?;
+    pub async fn do_get(
+        &self,
+        worker: &Arc<Member>,
+        request: Request<Ticket>,
+    ) -> Reply<Replies<FlightData>> {
+        let reader = client_address(&request).parse();
+        let mut request = authorized(request.into_inner(), self.node.gate.cluster.as_ref())?;
+        reader
+            .into_iter()
+            .for_each(|reader| _ = request.metadata_mut().insert(FORWARDED_FOR, reader));
         request.metadata_mut().insert(RELAYED, MetadataValue::from_static("1"));
         let answer = self.service(worker)?.do_get(request).await;
         let messages = answer.map_err(|status| passed_on(worker, status))?.into_inner();

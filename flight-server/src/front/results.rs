@@ -5,7 +5,9 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use arrow::datatypes::SchemaRef;
 use arrow_flight::{FlightDescriptor, FlightEndpoint, FlightInfo, Ticket};
+use flightx_exchange::internal::Messages;
 use parking_lot::Mutex;
 
 use super::endpoints::Origin;
@@ -20,9 +22,23 @@ use crate::security::unguessable;
 /// pyarrow refuses an answer that has none.
 const MAX_ECHOED_BYTES: usize = 1 << 20;
 
+pub(super) struct Offer {
+    pub answer: Answer,
+    /// The answer's own, perhaps with more said about its columns.
+    pub schema: SchemaRef,
+    pub warnings: Vec<String>,
+}
+
+struct Waiting {
+    ticket: String,
+    offered: Instant,
+    answer: Answer,
+    schema: SchemaRef,
+}
+
 /// Oldest first.
 #[derive(Default)]
-pub(super) struct Results(Mutex<VecDeque<(String, Instant, Answer)>>);
+pub(super) struct Results(Mutex<VecDeque<Waiting>>);
 
 /// Whether it is one of these, and not that of a result on the workers.
 pub(super) fn is_ticket(ticket: &[u8]) -> bool {
@@ -33,14 +49,13 @@ impl Results {
     pub async fn offer(
         &self,
         coordinator: &Coordinator,
-        answer: Answer,
-        warnings: Vec<String>,
+        Offer { answer, schema, warnings }: Offer,
         descriptor: FlightDescriptor,
         origin: &Origin,
     ) -> Result<FlightInfo> {
         let notes = Notes { query_id: answer.query_id(), plan: answer.is_plan(), warnings };
         let mut info = FlightInfo::new()
-            .try_with_schema(&answer.schema())?
+            .try_with_schema(&schema)?
             .with_app_metadata(serde_json::json!(notes).to_string())
             .with_ordered(true);
         let is_small = descriptor.cmd.len() <= MAX_ECHOED_BYTES;
@@ -58,20 +73,24 @@ impl Results {
         let ticket = format!("{RESULT_PREFIX}{}", unguessable());
         let mut waiting = self.0.lock();
         let _evicted = (waiting.len() == MAX_WAITING_RESULTS).then(|| waiting.pop_front());
-        waiting.push_back((ticket.clone(), Instant::now(), answer));
+        waiting.push_back(Waiting {
+            ticket: ticket.clone(),
+            offered: Instant::now(),
+            answer,
+            schema,
+        });
         Ok(info.with_endpoint(FlightEndpoint::new().with_ticket(Ticket::new(ticket))))
     }
 
-    pub fn take(&self, ticket: &[u8]) -> Result<Answer> {
+    pub fn take(&self, ticket: &[u8]) -> Result<Messages> {
         let mut waiting = self.0.lock();
-        let index = waiting.iter().rposition(|(known, ..)| known.as_bytes() == ticket);
-        index
-            .and_then(|index| waiting.remove(index))
-            .map(|(.., answer)| answer)
-            .ok_or_else(used_or_expired)
+        let index = waiting.iter().rposition(|known| known.ticket.as_bytes() == ticket);
+        let found = index.and_then(|index| waiting.remove(index)).ok_or_else(used_or_expired)?;
+        drop(waiting);
+        Ok(found.answer.into_messages(found.schema))
     }
 
     pub fn expire(&self) {
-        self.0.lock().retain(|(_, offered, _)| offered.elapsed() < RESULT_LIFETIME);
+        self.0.lock().retain(|waiting| waiting.offered.elapsed() < RESULT_LIFETIME);
     }
 }

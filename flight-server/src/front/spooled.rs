@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow_flight::{FlightData, Ticket};
 use flightx_exchange::internal::Messages;
 use futures::{StreamExt, TryStreamExt, stream};
-use tonic::{Code, Status};
+use tonic::{Code, Request, Status};
 
 use super::{Front, Replies};
 use crate::coordinator::{Member, Named};
@@ -29,9 +29,9 @@ impl Front {
         named: Arc<Named>,
         home: &Arc<Member>,
         partition: usize,
-        ticket: Ticket,
+        request: Request<Ticket>,
     ) -> Messages {
-        let messages = match self.relay.do_get(home, ticket).await {
+        let messages = match self.relay.do_get(home, request).await {
             Ok(response) => response.into_inner(),
             Err(status) => stream::iter([Err(status)]).boxed(),
         };

@@ -15,9 +15,9 @@ use tonic::Status;
 use super::endpoints::Origin;
 use super::messages::unsupported;
 use super::prepared::{self, PreparedStatements};
-use super::results::Results;
-use super::sessions::Sessions;
-use super::{Replies, ingest, metadata, named};
+use super::results::{Offer, Results};
+use super::sessions::{Call, Sessions};
+use super::{Replies, columns, ingest, metadata, named};
 use crate::coordinator::{Answer, Caller, Coordinator};
 use crate::{Error, Result};
 
@@ -32,6 +32,13 @@ pub(super) struct Sql {
 enum Asked {
     Text(String),
     Command(Command),
+}
+
+impl Asked {
+    fn is_flight_sql_statement(&self) -> bool {
+        use Command::{CommandPreparedStatementQuery, CommandStatementQuery};
+        matches!(self, Self::Command(CommandStatementQuery(_) | CommandPreparedStatementQuery(_)))
+    }
 }
 
 fn asked(descriptor: &FlightDescriptor) -> Result<Asked> {
@@ -71,13 +78,16 @@ impl Sql {
 
     pub async fn flight_info(
         &self,
-        caller: &Caller,
+        call: &mut Call,
         descriptor: FlightDescriptor,
         origin: &Origin,
     ) -> Result<FlightInfo, Status> {
+        let caller = call.caller.clone();
         let execute =
             |sql, parameters| self.coordinator.statements.execute(caller.clone(), sql, parameters);
-        let answer = match asked(&descriptor)? {
+        let asked = asked(&descriptor)?;
+        let is_for_driver = asked.is_flight_sql_statement();
+        let answer = match asked {
             // A Flight SQL client would read the endpoints of CREATE EXCHANGE, and so use them up.
             Asked::Text(sql) => match execute(sql, Vec::new()).await? {
                 Answer::Exchange(named) => return Ok(named::flight_info(&named, origin)?),
@@ -87,15 +97,19 @@ impl Sql {
                 execute(query.query, Vec::new()).await?
             }
             Asked::Command(Command::CommandPreparedStatementQuery(query)) => {
+                call.follows_another();
                 let (sql, parameters) = self.prepared.get(&query.prepared_statement_handle)?;
                 execute(sql, parameters).await?
             }
-            Asked::Command(command) => Answer::Rows(metadata::answer(caller, command).await?),
+            Asked::Command(command) => Answer::Rows(metadata::answer(&caller, command).await?),
         };
-        Ok(self
-            .results
-            .offer(&self.coordinator, answer, caller.take_warnings(), descriptor, origin)
-            .await?)
+        let schema = answer.schema();
+        let offer = Offer {
+            schema: if is_for_driver { columns::described(&schema) } else { schema },
+            warnings: caller.take_warnings().into_iter().chain(call.warning()).collect(),
+            answer,
+        };
+        Ok(self.results.offer(&self.coordinator, offer, descriptor, origin).await?)
     }
 
     pub async fn schema(
@@ -103,7 +117,9 @@ impl Sql {
         caller: &Caller,
         descriptor: FlightDescriptor,
     ) -> Result<SchemaRef, Status> {
-        let sql = match asked(&descriptor)? {
+        let asked = asked(&descriptor)?;
+        let is_for_driver = asked.is_flight_sql_statement();
+        let sql = match asked {
             Asked::Text(sql) => sql,
             Asked::Command(Command::CommandStatementQuery(query)) => query.query,
             Asked::Command(Command::CommandPreparedStatementQuery(query)) => {
@@ -113,13 +129,14 @@ impl Sql {
                 return Ok(metadata::answer(caller, command).await?.schema());
             }
         };
-        Ok(self.coordinator.statements.describe(caller.clone(), sql).await?.0)
+        let (schema, _) = self.coordinator.statements.describe(caller.clone(), sql).await?;
+        Ok(if is_for_driver { columns::described(&schema) } else { schema })
     }
 
     /// An update, a bulk upload, or the parameters of a prepared statement.
     pub async fn put(
         &self,
-        caller: &Caller,
+        call: &mut Call,
         descriptor: &FlightDescriptor,
         messages: Replies<FlightData>,
     ) -> Result<PutResult, Status> {
@@ -136,21 +153,22 @@ impl Sql {
                     DoPutPreparedStatementResult { prepared_statement_handle: Some(handle) };
                 return Ok(PutResult { app_metadata: result.encode_to_vec().into() });
             }
-            Command::CommandPreparedStatementUpdate(update) => (
-                self.prepared.get(&update.prepared_statement_handle)?.0,
-                prepared::parameters(messages).await?,
-            ),
+            Command::CommandPreparedStatementUpdate(update) => {
+                call.follows_another();
+                let (sql, _) = self.prepared.get(&update.prepared_statement_handle)?;
+                (sql, prepared::parameters(messages).await?)
+            }
             Command::CommandStatementUpdate(update) => {
-                (update.query, prepared::parameters(messages).await?)
+                (update.query, prepared::declared_parameters(messages).await?)
             }
             Command::CommandStatementIngest(command) => {
                 return Ok(counted(
-                    ingest::ingest(&self.coordinator, caller, command, messages).await?,
+                    ingest::ingest(&self.coordinator, &call.caller, command, messages).await?,
                 ));
             }
             command => return Err(unsupported(&command)),
         };
-        Ok(counted(self.coordinator.statements.update(caller, &sql, rows).await?))
+        Ok(counted(self.coordinator.statements.update(&call.caller, &sql, rows).await?))
     }
 }
 

@@ -21,7 +21,7 @@ use tonic::{Request, Status};
 use tower::ServiceExt;
 
 use super::Front;
-use super::sessions::Peer;
+use super::peer::Peer;
 use crate::coordinator::Coordinator;
 use crate::node::Node;
 use crate::node::listener::{Accepted, Port};
@@ -45,6 +45,7 @@ pub(crate) async fn serve(
         let Accepted { stream, local, remote } = accepted;
         let addresses = TcpConnectInfo { local_addr: Some(local), remote_addr: Some(remote) };
         let peer = Arc::new(Peer::default());
+        let stream = Arc::clone(&peer).watching(stream);
         let service = service.clone().map_request(move |mut request: http::Request<Body>| {
             request.extensions_mut().insert(addresses.clone());
             request.extensions_mut().insert(Arc::clone(&peer));

@@ -3,6 +3,7 @@
 //! It is opened before its schema is known, so a reader may have to wait for there to be a buffer at all.
 //! The buffer has a lane for every partition of the exchange, with those of other homes closed.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
@@ -11,6 +12,7 @@ use arrow::datatypes::SchemaRef;
 use flightx_exchange::{ErrorKind, ExchangeService, LaneState, LaneStats, OutputBuffer, Reader};
 use flightx_planner::plan::Routing;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::process::Resources;
@@ -28,6 +30,8 @@ pub(crate) struct Home {
     buffer: watch::Sender<Option<Result<OutputBuffer>>>,
     /// By partition, the readers that wait for the buffer.
     early_readers: Vec<AtomicUsize>,
+    /// By partition, the address of its latest reader.
+    last_readers: Mutex<HashMap<usize, String>>,
     opened: Instant,
     /// On a worker.
     coordinator: Option<Arc<Link>>,
@@ -42,6 +46,7 @@ impl Home {
             spec,
             service: ExchangeService::new(),
             buffer: watch::Sender::new(None),
+            last_readers: Mutex::default(),
             opened: Instant::now(),
             coordinator,
             is_claimed: AtomicBool::new(false),
@@ -100,6 +105,12 @@ impl Home {
             )));
         }
         Ok(())
+    }
+
+    pub fn note_reader(&self, partition: usize, address: String) {
+        if self.check_partition(partition).is_ok() {
+            self.last_readers.lock().insert(partition, address);
+        }
     }
 
     /// Waits until `partition` can be read, and counts as its reader meanwhile.
@@ -206,6 +217,7 @@ impl Home {
         let partition = |index: usize| {
             let mut report = partition_report(lanes.get(index).unwrap_or(&unbuilt), &error);
             report.readers += self.early_readers[index].load(Relaxed);
+            report.reader = self.last_readers.lock().get(&index).cloned();
             report
         };
         let partitions = self.own_lanes().into_iter().map(partition).collect();
@@ -224,5 +236,17 @@ fn partition_report(lane: &LaneStats, failure: &Option<String>) -> PartitionRepo
         _ => (PartitionState::Failed, failure.clone()),
     };
     let LaneStats { readers, rows_in, rows_out, buffered_bytes, spilled_bytes, .. } = *lane;
-    PartitionReport { state, readers, rows_in, rows_out, buffered_bytes, spilled_bytes, error }
+    let idle_ms = lane.idle.as_millis() as u64;
+    let reader = None;
+    PartitionReport {
+        state,
+        readers,
+        rows_in,
+        rows_out,
+        buffered_bytes,
+        spilled_bytes,
+        error,
+        idle_ms,
+        reader,
+    }
 }

@@ -95,9 +95,13 @@ pub(crate) struct PartitionReport {
     pub buffered_bytes: usize,
     pub spilled_bytes: u64,
     pub error: Option<String>,
+    /// Since a reader last came, went or took a page.
+    pub idle_ms: u64,
+    /// The address of its latest reader.
+    pub reader: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum PartitionState {
     #[default]

@@ -21,6 +21,8 @@ use tonic::metadata::AsciiMetadataValue;
 pub(crate) use self::tls::{Tls, Trust};
 use crate::{Error, Result};
 
+const SESSION_MARK: &str = ".flightx-session.";
+
 /// The tokens and certificates of a node or a client.
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -152,11 +154,25 @@ pub(crate) fn authorized<T>(message: T, token: Option<&Token>) -> Result<Request
     Ok(request)
 }
 
+/// A bearer token that is as good as `token`, and also names a new SQL session.
+pub(crate) fn with_new_session(token: &str) -> String {
+    format!("{token}{SESSION_MARK}{}", unguessable())
+}
+
+/// A bearer token's own part, and the SQL session that it names.
+pub(crate) fn split_session(bearer: &str) -> (&str, Option<&str>) {
+    let is_id = |id: &str| id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    match bearer.rsplit_once(SESSION_MARK) {
+        Some((token, id)) if is_id(id) => (token, Some(id)),
+        _ => (bearer, None),
+    }
+}
+
 /// The token in an `authorization` header: a bearer token, or the password of Basic.
 pub(crate) fn offered_token(header: &[u8]) -> Option<String> {
     let (scheme, value) = std::str::from_utf8(header).ok()?.split_once(' ')?;
     if scheme.eq_ignore_ascii_case("bearer") {
-        return Some(value.trim().to_owned());
+        return Some(split_session(value.trim()).0.to_owned());
     }
     let decoded = STANDARD_NO_PAD.decode(value.trim().trim_end_matches('=')).ok()?;
     let pair = String::from_utf8(decoded).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;

@@ -14,8 +14,9 @@ use axum::response::{IntoResponse, Response};
 use crate::node::listener::host_of;
 use crate::security::{Token, offered_token};
 
-/// It tells nothing, so a load balancer needs no token for it.
+/// These two tell next to nothing, so a load balancer needs no token for them.
 pub(super) const HEALTH: &str = "/healthz";
+pub(super) const READY: &str = "/readyz";
 /// A page of another site cannot send a header of our choosing without asking first, and is refused.
 const OWN_REQUEST: &str = "x-flightx-request";
 
@@ -58,7 +59,7 @@ impl Guard {
         let offered = text(header::AUTHORIZATION).and_then(|value| offered_token(value.as_bytes()));
         let is_known =
             self.token.as_ref().is_none_or(|token| offered.is_some_and(|it| token.matches(&it)));
-        if !is_known && request.uri().path() != HEALTH {
+        if !is_known && ![HEALTH, READY].contains(&request.uri().path()) {
             let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"flightx\"")];
             return Some(
                 (StatusCode::UNAUTHORIZED, challenge, "give FLIGHTX_TOKEN as the password\n")

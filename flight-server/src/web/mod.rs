@@ -1,4 +1,4 @@
-//! The web UI: its files, the JSON that it shows, Prometheus metrics and a health check.
+//! The web UI: its files, the JSON that it shows, Prometheus metrics and two health checks.
 //!
 //! Every route only reads the coordinator, but for the one that kills a query. `guard` sees each request
 //! first. The page itself is in `ui/`, and polls these routes.
@@ -10,12 +10,13 @@ mod metrics;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::extract::{Path, Request, State};
+use axum::extract::{Path, Query, Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use flightx_sql::Listing;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
@@ -31,24 +32,20 @@ pub(crate) fn start(port: Port, guard: Guard, coordinator: Arc<Coordinator>) -> 
     let address = port.address;
     let tls = coordinator.node.resources.tls.acceptor("http/1.1");
     let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
-    let list = |key: &'static str, listing| {
-        get(async move |State(shared): Shared| {
-            Json(json!({ key: shared.listings.json(listing).await }))
-        })
-    };
     let files = assets::ASSETS.iter().fold(Router::new(), |router, &(path, kind, content)| {
         router.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], content)))
     });
     let router = Router::new()
         .route("/api/cluster", get(cluster))
-        .route("/api/workers", list("workers", Listing::Workers))
-        .route("/api/exchanges", list("exchanges", Listing::Exchanges))
-        .route("/api/queries", list("queries", Listing::Queries))
+        .route("/api/workers", get(workers))
+        .route("/api/exchanges", get(exchanges))
+        .route("/api/queries", get(queries))
         .route("/metrics", get(metrics))
         .route_layer(middleware::map_request_with_state(Arc::clone(&coordinator), settled))
         .route("/api/queries/{id}", get(query))
         .route("/api/queries/{id}/kill", post(kill))
         .route(guard::HEALTH, get(health))
+        .route(guard::READY, get(ready))
         .merge(files)
         .layer(middleware::from_fn_with_state(Arc::new(guard), guard::check))
         .with_state(coordinator);
@@ -84,8 +81,10 @@ async fn settled(State(coordinator): Shared, request: Request) -> Request {
 }
 
 async fn cluster(State(coordinator): Shared) -> Json<Value> {
+    let is_open = coordinator.scheduler.admission(Admission::check_open).is_ok();
     Json(json!({
         "version": crate::VERSION,
+        "state": if is_open { "active" } else { "draining" },
         "url": coordinator.url,
         "uptime_ms": coordinator.started.elapsed().as_millis() as u64,
         "running_queries": coordinator.history.running(),
@@ -93,6 +92,30 @@ async fn cluster(State(coordinator): Shared) -> Json<Value> {
         "workers": coordinator.cluster.all().len(),
         "exchanges": coordinator.exchanges.all().len(),
     }))
+}
+
+async fn workers(State(coordinator): Shared) -> Json<Value> {
+    let listings = &coordinator.listings;
+    Json(
+        json!({ "workers": listings.json(Listing::Workers).await, "gone": listings.gone_workers() }),
+    )
+}
+
+async fn exchanges(State(coordinator): Shared) -> Json<Value> {
+    Json(json!({ "exchanges": coordinator.listings.json(Listing::Exchanges).await }))
+}
+
+#[derive(Deserialize)]
+struct Search {
+    q: Option<String>,
+}
+
+async fn queries(State(coordinator): Shared, Query(search): Query<Search>) -> Json<Value> {
+    let queries = match search.q {
+        Some(wanted) => coordinator.listings.queries_with(&wanted),
+        None => coordinator.listings.json(Listing::Queries).await,
+    };
+    Json(json!({ "queries": queries }))
 }
 
 async fn query(State(coordinator): Shared, Path(id): Path<String>) -> Response {
@@ -122,5 +145,13 @@ async fn health(State(coordinator): Shared) -> (StatusCode, &'static str) {
     match coordinator.scheduler.admission(Admission::check_open) {
         Ok(()) => (StatusCode::OK, "ok\n"),
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
+    }
+}
+
+/// Whether a query could run now.
+async fn ready(State(coordinator): Shared) -> (StatusCode, &'static str) {
+    match coordinator.scheduler.active_workers() {
+        Ok(_) => health(State(coordinator)).await,
+        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "no workers\n"),
     }
 }

@@ -10,8 +10,8 @@ use flightx_exchange::FillHistogram;
 use flightx_tables::units::format_size;
 
 use super::{
-    ExchangeStats, FragmentReport, FragmentStats, Observed, Operator, OperatorTotals, TaskReport,
-    count, percent, text,
+    Effort, ExchangeStats, FragmentReport, FragmentStats, Observed, Operator, OperatorTotals,
+    TaskReport, count, percent, text,
 };
 use crate::compat;
 use crate::plan::{Activity, BufferSummary, FilterStats, OperatorStats};
@@ -31,6 +31,9 @@ pub(super) fn into(fragment: &mut FragmentReport, tasks: &[Observed]) {
         busy_ms: mean(|times| times.busy_ms),
         waiting_for_core_ms: mean(|times| times.waiting_for_core_ms),
         blocked_on_input_ms: mean(|times| times.blocked_on_input_ms),
+        waiting_for_storage_ms: mean(|times| times.waiting_for_storage_ms),
+        waiting_for_filters_ms: mean(|times| times.waiting_for_filters_ms),
+        spilled_bytes: fragment.plan.walk().map(Operator::spilled_bytes).sum(),
         blocked_on_output_ms: mean(|times| times.blocked_on_output_ms),
         peak_memory_bytes: tasks.iter().map(|task| task.stats.peak_memory_bytes).max().unwrap_or(0),
         exchange: exchange(tasks.iter().map(|task| &task.stats.output)),
@@ -39,26 +42,37 @@ pub(super) fn into(fragment: &mut FragmentReport, tasks: &[Observed]) {
     });
 }
 
-fn task(Observed { task, node, stats }: &Observed) -> TaskReport {
+fn task(Observed { task, node, stats, earlier, silent_ms }: &Observed) -> TaskReport {
     let output = exchange([&stats.output].into_iter());
-    let inputs = stats.operators.iter().filter(|operator| compat::is_input(&operator.name));
+    let total = Effort::of(stats);
     TaskReport {
         task: *task,
         node: node.clone(),
         busy_ms: stats.times.busy_ms,
         waiting_for_core_ms: stats.times.waiting_for_core_ms,
         blocked_on_input_ms: stats.times.blocked_on_input_ms,
+        waiting_for_storage_ms: stats.times.waiting_for_storage_ms,
+        waiting_for_filters_ms: stats.times.waiting_for_filters_ms,
+        spilled_bytes: stats.operators.iter().map(|operator| operator.spilled_bytes).sum(),
         blocked_on_output_ms: stats.times.blocked_on_output_ms,
         peak_memory_bytes: stats.peak_memory_bytes,
-        input_rows: inputs.map(|operator| operator.rows).sum(),
+        input_rows: total.input_rows,
         output_rows: output.output_rows,
         output_bytes: output.output_bytes,
         network_bytes: output.network_bytes,
         buffer_fill: output.buffer_fill,
         rows_by_consumer: stats.output.lanes.iter().map(|lane| lane.rows_in).collect(),
         bytes_by_consumer: stats.output.lanes.iter().map(|lane| lane.bytes_in).collect(),
-        starved_ms: stats.times.starved_ms.clone(),
-        draining_ms: stats.output.draining_ms,
+        unread_rows: stats
+            .output
+            .lanes
+            .iter()
+            .map(|it| it.rows_in.saturating_sub(it.rows_out))
+            .collect(),
+        hot_keys: stats.hot_keys.clone(),
+        recent: total.since(earlier),
+        total,
+        silent_ms: *silent_ms,
     }
 }
 

@@ -1,8 +1,10 @@
 //! EXPLAIN: a plan as a [`Report`], with the tasks' statistics once it has run.
 //!
-//! `operators` makes the report from the plan, `merge` adds the statistics, and `verdict` names the
-//! bottleneck. The JSON form is the report itself, and `text` and `graphviz` draw it.
+//! `operators` makes the report from the plan, `merge` adds the statistics, `verdict` names the
+//! bottleneck, and `findings` what else stands out. The JSON form is the report itself, and `text` and `graphviz` draw it.
 
+mod effort;
+mod findings;
 mod graphviz;
 mod merge;
 mod operators;
@@ -11,15 +13,20 @@ mod verdict;
 
 use serde::Serialize;
 
+pub use self::effort::Effort;
 pub use self::verdict::{Bottleneck, Verdict};
+use crate::compat;
 use crate::optimizer::Estimator;
-use crate::plan::{Activity, DistributedPlan, FragmentType, Routing, TaskStats};
+use crate::plan::{Activity, DistributedPlan, FragmentType, HotKey, Routing, TaskStats};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     pub fragments: Vec<FragmentReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Verdict>,
+    /// What ran again, and why. The coordinator knows that, and has a JSON form of its own.
+    #[serde(skip)]
+    pub retries: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -35,9 +42,24 @@ pub struct FragmentReport {
     pub output_partitioning: Routing,
     pub output_keys: Vec<String>,
     pub output_layout: Vec<String>,
+    /// If its output is a named exchange, whose partitions are then its consumers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serves: Option<Served>,
     pub plan: Operator,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stats: Option<FragmentStats>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Served {
+    pub exchange: String,
+    /// In the words of CREATE EXCHANGE.
+    pub distribution: &'static str,
+    pub partitions: usize,
+    #[serde(skip)]
+    pub routing: Routing,
+    #[serde(skip)]
+    pub keys: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -52,6 +74,16 @@ pub struct Operator {
     /// For a scan, the rows in its files.
     #[serde(skip)]
     table_rows: Option<usize>,
+    /// For the receiving end of an exchange, the fragment that sends.
+    #[serde(skip)]
+    source: Option<usize>,
+    #[serde(skip)]
+    spread_keys: Option<String>,
+    /// Whether it may stop the operators below it early.
+    #[serde(skip)]
+    has_limit: bool,
+    #[serde(skip)]
+    has_own_estimate: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -94,7 +126,12 @@ pub struct FragmentStats {
     /// A part of `busy_ms`.
     pub waiting_for_core_ms: f64,
     pub blocked_on_input_ms: f64,
+    /// Two parts of `blocked_on_input_ms`.
+    pub waiting_for_storage_ms: f64,
+    pub waiting_for_filters_ms: f64,
     pub blocked_on_output_ms: f64,
+    /// Of all tasks.
+    pub spilled_bytes: u64,
     /// The highest of any task.
     pub peak_memory_bytes: usize,
     #[serde(flatten)]
@@ -112,7 +149,11 @@ pub struct TaskReport {
     /// A part of `busy_ms`.
     pub waiting_for_core_ms: f64,
     pub blocked_on_input_ms: f64,
+    /// Two parts of `blocked_on_input_ms`.
+    pub waiting_for_storage_ms: f64,
+    pub waiting_for_filters_ms: f64,
     pub blocked_on_output_ms: f64,
+    pub spilled_bytes: u64,
     pub peak_memory_bytes: usize,
     /// From scans and remote sources.
     pub input_rows: u64,
@@ -123,9 +164,16 @@ pub struct TaskReport {
     pub rows_by_consumer: Vec<u64>,
     pub bytes_by_consumer: Vec<u64>,
     #[serde(skip)]
-    starved_ms: std::collections::BTreeMap<usize, f64>,
+    unread_rows: Vec<u64>,
     #[serde(skip)]
-    draining_ms: f64,
+    hot_keys: Vec<HotKey>,
+    #[serde(skip)]
+    total: Effort,
+    /// In the time that the verdict looks at.
+    #[serde(skip)]
+    recent: Effort,
+    #[serde(skip)]
+    silent_ms: Option<f64>,
 }
 
 /// One task's latest statistics, and where it runs.
@@ -134,6 +182,10 @@ pub struct Observed {
     pub task: usize,
     pub node: String,
     pub stats: TaskStats,
+    /// What it had done before the time that the verdict looks at.
+    pub earlier: Effort,
+    /// For how long its reports have been overdue, if they are.
+    pub silent_ms: Option<f64>,
 }
 
 impl Report {
@@ -141,16 +193,26 @@ impl Report {
         let mut estimator = Estimator::of_fragments(plan);
         let fragments =
             plan.fragments.iter().map(|fragment| operators::fragment(fragment, &mut estimator));
-        Self { fragments: fragments.collect(), verdict: None }
+        Self { fragments: fragments.collect(), ..Self::default() }
     }
 
-    /// Adds the statistics of the tasks, given per fragment.
-    pub fn analyzed(mut self, tasks: &[Vec<Observed>]) -> Self {
+    /// Shows the exchange as the output of the fragment that fills it.
+    pub fn serving(&mut self, served: Served) {
+        let on_workers = self.fragments.iter().position(|it| it.plan.name == compat::SERVE);
+        let Some(fragment) = self.fragments.get_mut(on_workers.unwrap_or(0)) else { return };
+        fragment.output_partitioning = served.routing;
+        fragment.output_keys.clone_from(&served.keys);
+        fragment.serves = Some(served);
+    }
+
+    /// Adds the statistics of the tasks, given per fragment. `window_ms` is how long ago their
+    /// [`Observed::earlier`] was.
+    pub fn analyzed(mut self, tasks: &[Vec<Observed>], window_ms: Option<u64>) -> Self {
         for (fragment, tasks) in self.fragments.iter_mut().zip(tasks).filter(|(_, t)| !t.is_empty())
         {
             merge::into(fragment, tasks);
         }
-        self.verdict = verdict::of(&self.fragments);
+        self.verdict = verdict::of(&self.fragments, window_ms);
         self
     }
 
@@ -190,6 +252,10 @@ impl Operator {
         std::iter::from_fn(move || {
             pending.pop().inspect(|next| pending.extend(next.children.iter().rev()))
         })
+    }
+
+    fn spilled_bytes(&self) -> u64 {
+        self.stats.as_ref().map_or(0, |stats| stats.spilled_bytes)
     }
 
     fn label(&self) -> String {

@@ -19,10 +19,11 @@ use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::{FragmentReport, Operator, counted};
-use crate::compat::{name, shown, shown_inputs};
+use crate::compat::{is_join, name, shown, shown_inputs};
 use crate::optimizer::{Estimator, hot_keys_of};
 use crate::plan::{
     Expr, FilterSpec, Fragment, Op, Plan, Routing, Scan, Step, ordering, partitions,
@@ -39,6 +40,7 @@ pub(super) fn fragment(fragment: &Fragment, estimator: &mut Estimator) -> Fragme
         tasks: fragment.tasks(),
         drivers: widest(body),
         sources: fragment.sources.clone(),
+        serves: None,
         subquery: fragment.consumer.is_none() && fragment.id > 0,
         output_partitioning: fragment.routing,
         output_keys: output.exprs.iter().map(sql).collect(),
@@ -74,6 +76,22 @@ fn operator(node: &Plan, estimator: &mut Estimator) -> Operator {
         estimated_rows: estimator.of(node).rows.round() as u64,
         stats: None,
         table_rows: Scan::of(&**described).and_then(|scan| scan.rows()),
+        source: node.downcast_ref().and_then(Step::source),
+        spread_keys: node.downcast_ref().and_then(spread_keys).map(str::to_owned),
+        has_limit: described.fetch().is_some() && !node.is::<SortExec>(),
+        has_own_estimate: has_own_estimate(node),
+    }
+}
+
+fn spread_keys(join: &HashJoinExec) -> Option<&str> {
+    hot_keys_of(&join.on().last()?.0)
+}
+
+/// The others pass on their input's rows, or give as many as the tasks happen to.
+fn has_own_estimate(node: &Plan) -> bool {
+    match node.downcast_ref::<AggregateExec>() {
+        Some(it) => !matches!(it.mode(), AggregateMode::Partial | AggregateMode::PartialReduce),
+        None => node.is::<FilterExec>() || node.is::<UnnestExec>() || is_join(node.name()),
     }
 }
 
@@ -134,7 +152,7 @@ fn details(node: &Plan) -> Vec<String> {
         let keys = aggregate.group_expr().expr().iter().map(|(key, _)| sql(key));
         vec![mode.to_owned(), format!("keys = {}", list(keys))]
     } else if let Some(join) = node.downcast_ref::<HashJoinExec>() {
-        let hot_keys = join.on().last().and_then(|(key, _)| hot_keys_of(key));
+        let hot_keys = spread_keys(join);
         let written = &join.on()[..join.on().len() - usize::from(hot_keys.is_some())];
         let mut parts = join_details(*join.join_type(), written, join.filter());
         parts.extend(hot_keys.map(|keys| format!("hot keys spread = {keys}")));

@@ -6,8 +6,8 @@
 use flightx_tables::units::format_size;
 
 use super::{
-    ExchangeStats, FragmentReport, FragmentStats, Operator, Report, count, counted, duration,
-    percent, printable,
+    ExchangeStats, FragmentReport, FragmentStats, Operator, Report, Served, count, counted,
+    duration, percent, printable,
 };
 
 /// Of a fragment's wall time.
@@ -26,9 +26,14 @@ pub(super) fn render(report: &Report, verbose: bool) -> String {
         }
         lines.push(String::new());
     }
+    lines.extend(report.retries.iter().map(|retry| format!("Retry: {retry}")));
+    if !report.retries.is_empty() {
+        lines.push(String::new());
+    }
     if let Some(verdict) = &report.verdict {
         lines.push(format!("Verdict: {}", verdict.text));
-        lines.extend(verdict.skew.iter().map(|skew| format!("         {skew}")));
+        let findings = verdict.findings.iter().map(|finding| &finding.text);
+        lines.extend(verdict.skew.iter().chain(findings).map(|text| format!("         {text}")));
     }
     let lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
     lines.join("\n").trim_end().to_owned()
@@ -45,7 +50,14 @@ pub(super) fn title(fragment: &FragmentReport) -> String {
 }
 
 pub(super) fn partitioning(fragment: &FragmentReport) -> String {
-    format!("{} [{}]", fragment.output_partitioning, fragment.output_keys.join(", "))
+    let keys = fragment.output_keys.join(", ");
+    match &fragment.serves {
+        Some(Served { exchange, distribution, partitions, .. }) => {
+            let partitions = counted(*partitions as u64, "partition");
+            format!("{distribution} [{keys}], into {partitions} of the exchange {exchange}")
+        }
+        None => format!("{} [{keys}]", fragment.output_partitioning),
+    }
 }
 
 fn heading(fragment: &FragmentReport, lines: &mut Vec<String>) {
@@ -86,6 +98,15 @@ fn summary(stats: &FragmentStats, lines: &mut Vec<String>) {
     if stats.waiting_for_core_ms >= NOTABLE_SHARE * stats.wall_ms.max(1.0) {
         let share = percent(stats.waiting_for_core_ms, stats.busy_ms);
         lines.push(format!("          {share} of the busy time was spent waiting for a core"));
+    }
+    let waits = [
+        (stats.waiting_for_storage_ms, "storage"),
+        (stats.waiting_for_filters_ms, "runtime filters"),
+    ];
+    for (ms, what) in waits.into_iter().filter(|it| it.0 >= NOTABLE_SHARE * stats.wall_ms.max(1.0))
+    {
+        let share = percent(ms, stats.blocked_on_input_ms);
+        lines.push(format!("          {share} of the wait for input was for {what}"));
     }
     let rows = || stats.task_stats.iter().map(|task| task.input_rows);
     let (least, most) = (rows().min().unwrap_or(0), rows().max().unwrap_or(0));

@@ -12,6 +12,7 @@ use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use flightx_tables::copy::WriteSpec;
 
 use super::piece::Piece;
+use crate::explain::Served;
 use crate::plan::{Expr, Homes, Op, Place, Routing, Step, partitions};
 
 #[derive(Clone, Debug, Default)]
@@ -28,6 +29,8 @@ pub struct Serving {
     pub spread: Spread,
     /// The order that each home must give its rows. The keys are the last columns, before any `$partition`.
     pub order: Vec<SortOptions>,
+    /// How EXPLAIN shows a named exchange.
+    pub shown: Option<Served>,
 }
 
 /// Which home gets a row.

@@ -18,6 +18,8 @@ pub struct Homes {
     pub id: Option<u64>,
     pub name: String,
     pub partitions: usize,
+    /// For an exchange that is hashed: the places of its keys.
+    pub key_columns: Vec<usize>,
     /// The workers, each with its number and its name. Without any, the one home is the coordinator.
     pub workers: Vec<(usize, String)>,
 }

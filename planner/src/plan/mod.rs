@@ -27,7 +27,7 @@ pub use self::scan::{LARGEST_SPLIT_BYTES, Scan};
 pub(crate) use self::settings::JoinDistribution;
 pub use self::settings::{ResultEndpoints, Retry, ServeFrom, Settings};
 pub use self::stats::{
-    Activity, BufferSummary, FilterStats, LaneSummary, OperatorStats, TaskStats, Times,
+    Activity, BufferSummary, FilterStats, HotKey, LaneSummary, OperatorStats, TaskStats, Times,
 };
 pub use self::step::{FilterSpec, Op, Runner, Step, nullable, ordering, page_schema, partitions};
 

@@ -13,9 +13,19 @@ use serde::{Deserialize, Serialize};
 pub struct TaskStats {
     pub times: Times,
     pub peak_memory_bytes: usize,
+    /// Of its home's buffer, if it fills one.
     pub output: BufferSummary,
+    /// The most frequent keys of a hashed output.
+    pub hot_keys: Vec<HotKey>,
     /// In the order that EXPLAIN prints them.
     pub operators: Vec<OperatorStats>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HotKey {
+    pub key: String,
+    /// Estimated from a sample.
+    pub rows: u64,
 }
 
 /// What a task is doing now.
@@ -40,6 +50,12 @@ pub struct Times {
     pub blocked_on_output_ms: f64,
     /// The part of `blocked_on_input_ms` during which each source fragment was waited for.
     pub starved_ms: BTreeMap<usize, f64>,
+    /// The same for a table's files or the spool.
+    pub waiting_for_storage_ms: f64,
+    /// The same for runtime filters.
+    pub waiting_for_filters_ms: f64,
+    /// The part in which it was none of these, but a spill file, a file being written, or the coordinator.
+    pub unexplained_ms: f64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -16,6 +16,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use crate::errors::{from_exchange_error, to_exchange_error};
+use crate::key_sample::KeySample;
 use crate::resources::TaskResources;
 use crate::sink::Sink;
 
@@ -25,18 +26,23 @@ pub(crate) struct Serve {
     input: Plan,
     schema: SchemaRef,
     /// Without one, the rows are dropped.
-    sink: Option<Sink>,
+    sink: Option<Arc<Sink>>,
     rows: AtomicU64,
 }
 
 impl Serve {
     pub fn new(resources: &Arc<TaskResources>, step: &Step, homes: &Homes) -> Result<Self> {
         let buffer = homes.id.map(|id| resources.setup.host.home_buffer(id)).transpose()?;
+        let sink = buffer.map(|buffer| {
+            let mut sink = Sink::for_buffer(resources, buffer);
+            sink.keys = KeySample::of(homes.key_columns.clone());
+            Arc::clone(resources.home.get_or_init(|| Arc::new(sink)))
+        });
         Ok(Self {
             resources: Arc::clone(resources),
             input: Arc::clone(step.input()?),
             schema: step.schema(),
-            sink: buffer.map(|buffer| Sink::for_buffer(resources, buffer)),
+            sink,
             rows: AtomicU64::new(0),
         })
     }

@@ -28,6 +28,7 @@ use futures::StreamExt;
 use futures::stream::{self, CatchUnwind};
 use parking_lot::Mutex;
 
+use crate::clock::{Clock, Wait};
 use crate::compat;
 use crate::queue::Queue;
 use crate::resources::TaskResources;
@@ -38,6 +39,7 @@ pub(crate) struct TableScan {
     pub(super) config: Arc<FileScanConfig>,
     pub(super) schema: SchemaRef,
     files: Files,
+    clock: Arc<Clock>,
     rows: AtomicU64,
     nanos: AtomicU64,
 }
@@ -83,6 +85,7 @@ impl TableScan {
             schema: config.projected_schema()?,
             config: Arc::new(config),
             files,
+            clock: Arc::clone(&resources.clock),
             rows: AtomicU64::new(0),
             nanos: AtomicU64::new(0),
         })
@@ -161,7 +164,8 @@ impl ScanDriver {
                     self.current.insert(split)
                 }
             };
-            let Some(batch) = split.next_batch(&self.scan.nanos).await? else {
+            let next = split.next_batch(&self.scan.nanos);
+            let Some(batch) = self.scan.clock.during(Wait::Storage, next).await? else {
                 self.current = None;
                 continue;
             };

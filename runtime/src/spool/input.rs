@@ -92,7 +92,8 @@ impl SpoolInput {
         let read = move |place| {
             let input = Arc::clone(&self);
             async move {
-                let page = read_page(&input.folder, place, Arc::clone(&input.page_schema)).await?;
+                let page = read_page(&input.folder, place, Arc::clone(&input.page_schema));
+                let page = input.resources.clock.during(Wait::Storage, page).await?;
                 input.rows.fetch_add(page.num_rows() as u64, Relaxed);
                 without_keys(page, &input.step.schema())
             }

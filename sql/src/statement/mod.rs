@@ -18,7 +18,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
 pub use self::exchange::{ExchangeSpec, INTERNAL_PREFIX, Partitioning};
 pub use self::limits::{MAX_SQL_BYTES, check_length, too_deep};
-pub use self::redact::for_display;
+pub use self::redact::Redacted;
 use self::tokens::{choose, eat, expect, invalid, is_at_end, is_word};
 
 /// A statement that DataFusion's parser has read, for [`plan`](crate::plan) to take.

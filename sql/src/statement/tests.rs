@@ -42,7 +42,7 @@ fn mutated_statements_are_parsed_or_refused() {
                 }
             }
             let mutant = mutant.join(if rng.random_bool(0.9) { " " } else { "" });
-            assert!(for_display(&mutant).len() < 2 * mutant.len() + 10, "{mutant}");
+            assert!(Redacted::of(&mutant).text.len() < 2 * mutant.len() + 10, "{mutant}");
             match parsed(&mutant) {
                 Ok(Statement::CreateExchange(spec, _)) => {
                     assert!((1..=4096).contains(&spec.partitions), "{mutant}");

@@ -121,9 +121,15 @@ pub(crate) struct ServeArgs {
     /// Workers to start inside this process; 0 waits for workers to join
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = workers)]
     pub(crate) workers: usize,
-    /// Run these statements before reporting ready; repeats
+    /// Run these statements before reporting ready; repeats, and runs in order with -f
     #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
-    pub(crate) command: Vec<String>,
+    command: Vec<String>,
+    /// Run the statements of a file before reporting ready; repeats
+    #[arg(short, long, value_name = "FILE")]
+    file: Vec<PathBuf>,
+    /// `-c` and `-f` together, in the order of the command line.
+    #[arg(skip)]
+    pub(crate) inputs: Vec<Input>,
     /// Queries that may run at once
     #[arg(long, value_name = "N", value_parser = positive)]
     pub(crate) max_queries: Option<usize>,
@@ -133,13 +139,22 @@ pub(crate) struct ServeArgs {
     /// How long a query may wait for its turn, such as 90s
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub(crate) queue_timeout: Option<Duration>,
+    /// Append a line of JSON to this file for each query that ends
+    #[arg(long, value_name = "FILE")]
+    pub(crate) query_log: Option<PathBuf>,
     /// How long running queries may go on after SIGTERM
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
     pub(crate) drain_timeout: Duration,
+    /// Stop when standard input ends, as a pipe does when the program that holds it is gone
+    #[arg(long)]
+    pub(crate) stop_with_stdin: bool,
     #[command(flatten)]
     pub(crate) tables: Tables,
     #[command(flatten)]
     pub(crate) settings: Settings,
+    /// Let clients change no table, view or file; temporary tables and exchanges are allowed
+    #[arg(long, help_heading = "Tables")]
+    pub(crate) read_only: bool,
     /// Let clients' SQL read under this path, as well as under the tables; repeats
     #[arg(long, value_name = "PATH", help_heading = "Tables")]
     pub(crate) allow_read: Vec<String>,
@@ -167,6 +182,9 @@ pub(crate) struct WorkerArgs {
     /// How long running tasks, and the readers of its partitions, may go on after SIGTERM
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
     pub(crate) drain_timeout: Duration,
+    /// Stop when standard input ends, as a pipe does when the program that holds it is gone
+    #[arg(long)]
+    pub(crate) stop_with_stdin: bool,
     #[command(flatten)]
     pub(crate) node: NodeArgs,
 }
@@ -291,17 +309,22 @@ pub(crate) fn parse() -> Command {
 
 fn interpret(matches: &ArgMatches) -> Result<Command, clap::Error> {
     let mut command = Cli::from_arg_matches(matches)?.command;
-    if let (Command::Sql(args), Some((_, matches))) = (&mut command, matches.subcommand()) {
+    if let (
+        Command::Sql(SqlArgs { command, file, inputs, .. })
+        | Command::Serve(ServeArgs { command, file, inputs, .. }),
+        Some((_, matches)),
+    ) = (&mut command, matches.subcommand())
+    {
         let places = |id| matches.indices_of(id).into_iter().flatten();
-        let statements = args.command.drain(..).map(Input::Sql);
-        let files = args.file.drain(..).map(|path| match path.to_str() {
+        let statements = command.drain(..).map(Input::Sql);
+        let files = file.drain(..).map(|path| match path.to_str() {
             Some("-") => Input::Stdin,
             _ => Input::File(path),
         });
-        let mut inputs: Vec<_> = places("command").zip(statements).collect();
-        inputs.extend(places("file").zip(files));
-        inputs.sort_by_key(|(place, _)| *place);
-        args.inputs = inputs.into_iter().map(|(_, input)| input).collect();
+        let mut placed: Vec<_> = places("command").zip(statements).collect();
+        placed.extend(places("file").zip(files));
+        placed.sort_by_key(|(place, _)| *place);
+        *inputs = placed.into_iter().map(|(_, input)| input).collect();
     }
     Ok(command)
 }

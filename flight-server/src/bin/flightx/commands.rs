@@ -17,11 +17,13 @@ pub(crate) enum DotCommand {
     MaxRows(Option<usize>),
     Timer(Option<bool>),
     Read(PathBuf),
+    /// Without a file, results go to standard output again.
+    Output(Option<PathBuf>),
     Quit,
 }
 
 /// Name, argument, psql's short form, and meaning.
-pub(crate) const COMMANDS: [[&str; 4]; 8] = [
+pub(crate) const COMMANDS: [[&str; 4]; 9] = [
     ["help", "", "\\?", "show this help"],
     ["tables", "", "\\dt", "list the tables"],
     ["describe", "TABLE", "\\d", "list a table's columns"],
@@ -29,6 +31,7 @@ pub(crate) const COMMANDS: [[&str; 4]; 8] = [
     ["maxrows", "[N]", "", "rows shown at the prompt; 0 shows all"],
     ["timer", "[on|off]", "", "show how long each statement took"],
     ["read", "FILE", "\\i", "run the statements of a file"],
+    ["output", "[FILE]", "\\o", "write results to a file; without one, stop"],
     ["quit", "", "\\q", "leave; so does Ctrl-D"],
 ];
 
@@ -48,7 +51,7 @@ SQL ends with a semicolon, and may take several lines:
 Tab completes, Ctrl-R searches the history, Ctrl-C cancels a query."
 }
 
-/// The file that `.read` means: quotes are optional, and `~/` is the home folder.
+/// The file that `.read` or `.output` means: quotes are optional, and `~/` is the home folder.
 pub(crate) fn path_of(argument: &str) -> PathBuf {
     let unquoted =
         ['\'', '"'].into_iter().find_map(|quote| argument.strip_prefix(quote)?.strip_suffix(quote));
@@ -73,6 +76,8 @@ impl DotCommand {
             ("tables" | "dt" | "d", "") => Self::Tables,
             ("describe" | "d", _) if !argument.is_empty() => Self::Describe(argument.into()),
             ("read" | "i", _) if !argument.is_empty() => Self::Read(path_of(argument)),
+            ("output" | "o", "" | "stdout") => Self::Output(None),
+            ("output" | "o", _) => Self::Output(Some(path_of(argument))),
             ("format", "") => Self::Format(None),
             ("format", _) => {
                 Self::Format(Some(Format::from_str(argument, true).map_err(|_| {

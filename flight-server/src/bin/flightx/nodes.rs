@@ -3,17 +3,23 @@
 
 use flightx::{Server, ServerBuilder, Worker};
 
-use crate::args::{NodeArgs, Ports, ServeArgs, WorkerArgs};
-use crate::failure::Outcome;
+use crate::args::{Input, NodeArgs, Ports, ServeArgs, WorkerArgs};
+use crate::failure::{Failure, Outcome};
 use crate::output::Format;
 use crate::script::Script;
 use crate::session::Session;
-use crate::signals::{Interrupts, Terminations, until_interrupted, until_terminated};
+use crate::signals::{Interrupts, Terminations, end_of_stdin, until_interrupted, until_terminated};
+use crate::sql::{read_scripts, run_scripts};
 
 pub(crate) async fn serve(args: ServeArgs) -> Outcome {
+    if args.stop_with_stdin && args.inputs.contains(&Input::Stdin) {
+        return Err(Failure::Usage("--stop-with-stdin cannot go with -f -".into()));
+    }
+    let scripts = read_scripts(args.inputs)?;
     let mut builder = (args.tables.add_to(args.settings.add_to(Server::builder())))
         .listen(&args.listen)
         .workers(args.workers)
+        .read_only(args.read_only)
         .node(args.node.options()?.drain_timeout(args.drain_timeout));
     builder = (args.allow_read.iter()).fold(builder, ServerBuilder::allow_read);
     builder = (args.allow_write.iter()).fold(builder, ServerBuilder::allow_write);
@@ -22,6 +28,9 @@ pub(crate) async fn serve(args: ServeArgs) -> Outcome {
     }
     if let Some(address) = &args.ui {
         builder = builder.ui(address);
+    }
+    if let Some(file) = &args.query_log {
+        builder = builder.query_log(file);
     }
     if let Some(queries) = args.max_queries {
         builder = builder.max_queries(queries);
@@ -32,27 +41,28 @@ pub(crate) async fn serve(args: ServeArgs) -> Outcome {
     if let Some(time) = args.queue_timeout {
         builder = builder.queue_timeout(time);
     }
-    let server = builder.start().await?;
-    let outcome = async {
+    let orphaned = end_of_stdin(args.stop_with_stdin);
+    let Some(server) = orphaned.run_until_cancelled(builder.start()).await.transpose()? else {
+        return Ok(());
+    };
+    let serving = async {
         let shutdown = Shutdown::listen()?;
-        until_terminated(until_interrupted(prepare(&server, args.command))).await?;
+        until_terminated(until_interrupted(prepare(&server, scripts))).await?;
         announce(&server, true);
         shutdown.wait(server.drain()).await;
         Ok(())
-    }
-    .await;
+    };
+    let outcome = orphaned.run_until_cancelled(serving).await;
     server.stop().await;
-    outcome
+    outcome.unwrap_or(Ok(()))
 }
 
-async fn prepare(server: &Server, statements: Vec<String>) -> Outcome {
-    if statements.is_empty() {
+async fn prepare(server: &Server, scripts: Vec<Script>) -> Outcome {
+    if scripts.is_empty() {
         return Ok(());
     }
     let mut session = Session::new(server.client().await?, Format::default());
-    for sql in statements {
-        session.run_script(&mut Script::unnamed(sql)).await?;
-    }
+    run_scripts(&mut session, scripts).await?;
     session.close().await;
     Ok(())
 }
@@ -67,18 +77,21 @@ pub(crate) async fn work(args: WorkerArgs) -> Outcome {
     if let Some(url) = &args.client_url {
         builder = builder.client_url(url);
     }
-    let worker = builder.start().await?;
-    let outcome = async {
+    let orphaned = end_of_stdin(args.stop_with_stdin);
+    let Some(worker) = orphaned.run_until_cancelled(builder.start()).await.transpose()? else {
+        return Ok(());
+    };
+    let working = async {
         let shutdown = Shutdown::listen()?;
         note!("listening on {}", worker.url());
         tokio::select! {
             () = shutdown.wait(worker.drain()) => Ok(()),
             error = worker.refused() => Err(error.into()),
         }
-    }
-    .await;
+    };
+    let outcome = orphaned.run_until_cancelled(working).await;
     worker.stop().await;
-    outcome
+    outcome.unwrap_or(Ok(()))
 }
 
 /// Runs `work` with a session on a cluster inside this process, and stops the cluster however that

@@ -10,7 +10,7 @@ use nu_ansi_term::Style;
 
 use crate::commands::{self, DotCommand};
 use crate::failure::{Failure, Outcome, blocking};
-use crate::output::{self, Destination, Format};
+use crate::output::{Destination, Format, Output};
 use crate::progress::Progress;
 use crate::script::Script;
 use crate::text;
@@ -71,12 +71,21 @@ pub(crate) struct Session {
     max_rows: usize,
     /// Until it is set, on at the prompt and off in scripts.
     timer: Option<bool>,
+    output: Output,
+    /// Whether a result has gone to `output`.
     has_printed: bool,
 }
 
 impl Session {
     pub(crate) fn new(client: Client, format: Format) -> Self {
-        Self { client, format, max_rows: DEFAULT_MAX_ROWS, timer: None, has_printed: false }
+        Self {
+            client,
+            format,
+            max_rows: DEFAULT_MAX_ROWS,
+            timer: None,
+            output: Output::Standard,
+            has_printed: false,
+        }
     }
 
     pub(crate) fn client(&self) -> &Client {
@@ -137,7 +146,7 @@ impl Session {
             }
             DotCommand::Format(None) => note!("The format is {}.", self.format.name()),
             DotCommand::Format(Some(format)) => {
-                format.check_destination().map_err(Failure::Error)?;
+                self.output.check(format).map_err(Failure::Error)?;
                 self.format = format;
             }
             DotCommand::MaxRows(None) => match self.max_rows {
@@ -148,6 +157,16 @@ impl Session {
             DotCommand::Timer(None) if self.is_timed(origin) => note!("The timer is on."),
             DotCommand::Timer(None) => note!("The timer is off."),
             DotCommand::Timer(setting) => self.timer = setting,
+            DotCommand::Output(None) => self.output = Output::Standard,
+            DotCommand::Output(Some(path)) => {
+                let name = text::escape(&path.display().to_string()).into_owned();
+                self.output = Output::create(path).await?;
+                self.has_printed = false;
+                if origin == Origin::Prompt {
+                    let format = self.format.name();
+                    note!("Results go to {name}, in the format {format}. .output alone ends that.");
+                }
+            }
             DotCommand::Read(path) => {
                 let depth = match origin {
                     Origin::Prompt => 1,
@@ -204,7 +223,8 @@ impl Session {
             while rows.next().await.transpose()?.is_some() {}
             return Ok(None);
         }
-        let terminal_columns = io::stdout().is_terminal().then(|| text::terminal_size().0);
+        self.output.check(self.format).map_err(Failure::Error)?;
+        let terminal_columns = self.output.is_terminal().then(|| text::terminal_size().0);
         let destination = Destination {
             terminal_columns,
             may_cut: origin == Origin::Prompt && terminal_columns.is_some(),
@@ -219,7 +239,7 @@ impl Session {
             None => Ok(()),
             Some(&last) => {
                 let _hidden = progress.hide(last == b'\n');
-                output::write(std::mem::take(bytes)).await
+                self.output.write(std::mem::take(bytes)).await
             }
         };
 

@@ -8,6 +8,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 #[cfg(windows)]
 use tokio::signal::windows;
 
+use tokio_util::sync::CancellationToken;
+
 use crate::failure::{Failure, Outcome};
 
 fn deaf(error: io::Error) -> Failure {
@@ -64,4 +66,18 @@ pub(crate) async fn until_terminated<T>(work: impl Future<Output = Outcome<T>>) 
         () = terminations.next() => Err(Failure::Terminated),
         outcome = work => outcome,
     }
+}
+
+/// If `is_watched`, a token that is cancelled when standard input ends. The system closes a pipe however
+/// its holder ends, so this is how a node learns that the program which started it is gone.
+pub(crate) fn end_of_stdin(is_watched: bool) -> CancellationToken {
+    let ended = CancellationToken::new();
+    if is_watched {
+        let guard = ended.clone().drop_guard();
+        tokio::task::spawn_blocking(move || {
+            let _ = io::copy(&mut io::stdin(), &mut io::sink());
+            drop(guard);
+        });
+    }
+    ended
 }

@@ -8,13 +8,14 @@ use flightx::{Client, Server, ServerBuilder};
 
 use crate::args::{Input, SqlArgs};
 use crate::failure::{Failure, Outcome, blocking};
+use crate::output::Output;
 use crate::script::Script;
 use crate::session::{Flow, Session};
 use crate::signals::{until_interrupted, until_terminated};
 use crate::{nodes, shell};
 
 pub(crate) async fn run(mut args: SqlArgs) -> Outcome {
-    args.format.check_destination().map_err(Failure::Usage)?;
+    Output::Standard.check(args.format).map_err(Failure::Usage)?;
     if args.workers == 0 && args.ports.listen.is_none() {
         return Err(Failure::Usage(
             "--workers 0 needs --listen, or no worker could ever join".into(),
@@ -23,13 +24,7 @@ pub(crate) async fn run(mut args: SqlArgs) -> Outcome {
     if args.inputs.is_empty() && !io::stdin().is_terminal() {
         args.inputs.push(Input::Stdin);
     }
-    // Files are read first, so that a misspelled name does not leave the job half done.
-    let scripts = args.inputs.into_iter().map(|input| match input {
-        Input::Sql(sql) => Ok(Script::unnamed(sql)),
-        Input::File(path) => Script::read(&path),
-        Input::Stdin => Ok(Script::arriving("<stdin>")),
-    });
-    let scripts = scripts.collect::<Outcome<Vec<_>>>()?;
+    let scripts = read_scripts(args.inputs)?;
     let work = async |session: &mut Session| {
         if scripts.is_empty() {
             shell::run(session).await
@@ -51,9 +46,19 @@ pub(crate) async fn run(mut args: SqlArgs) -> Outcome {
     nodes::with_embedded(builder, &args.ports, &args.node, args.format, work).await
 }
 
+/// Files are read first, so that a misspelled name does not leave the job half done.
+pub(crate) fn read_scripts(inputs: Vec<Input>) -> Outcome<Vec<Script>> {
+    let scripts = inputs.into_iter().map(|input| match input {
+        Input::Sql(sql) => Ok(Script::unnamed(sql)),
+        Input::File(path) => Script::read(&path),
+        Input::Stdin => Ok(Script::arriving("<stdin>")),
+    });
+    scripts.collect()
+}
+
 /// A statement on standard input runs as soon as its semicolon has arrived, so that another program
 /// can keep the pipe open and hold a conversation.
-async fn run_scripts(session: &mut Session, scripts: Vec<Script>) -> Outcome {
+pub(crate) async fn run_scripts(session: &mut Session, scripts: Vec<Script>) -> Outcome {
     for mut script in scripts {
         loop {
             if session.run_script(&mut script).await? == Flow::Quit {

@@ -24,6 +24,8 @@ use crate::Result;
 pub(crate) struct Catalog {
     defaults: Arc<Defaults>,
     rights: PathRights,
+    /// For every client but the server's own.
+    pub is_read_only: bool,
     memory_tables: Mutex<Vec<MemoryTable>>,
 }
 
@@ -42,8 +44,14 @@ impl Catalog {
         tables: StartingTables,
     ) -> Result<Self> {
         let defaults = Defaults::new(state, settings, has_spool).await?;
+        let is_read_only = tables.is_read_only;
         let rights = tables.open(&defaults.state).await?;
-        Ok(Self { defaults: Arc::new(defaults), rights, memory_tables: Mutex::default() })
+        Ok(Self {
+            defaults: Arc::new(defaults),
+            rights,
+            is_read_only,
+            memory_tables: Mutex::default(),
+        })
     }
 
     /// For the sessions that are yet to begin.

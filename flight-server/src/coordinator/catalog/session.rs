@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use datafusion::catalog::TableProvider;
+use datafusion::catalog::{CatalogProviderList, TableProvider};
 use datafusion::common::config::ConfigEntry;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, SetVariable, Statement};
@@ -88,24 +88,27 @@ impl Session {
 
     /// A context in which to create a table or a view. It has only the temporary ones, or only the others.
     pub fn for_creating(&self, is_temporary: bool) -> SessionContext {
-        let shared = Arc::clone(self.defaults.state.catalog_list());
-        let creating = SessionContext::new_with_state(self.context.state());
-        if is_temporary {
-            let both = Layers {
-                shared,
-                temporary: Arc::clone(&self.temporary),
-                shows_shared_tables: true,
-            };
-            creating.register_catalog_list(Arc::new(Layers {
-                shows_shared_tables: false,
-                ..both.clone()
-            }));
-            self.context.register_catalog_list(Arc::new(both));
-            self.is_changed.store(true, Relaxed);
-        } else {
-            creating.register_catalog_list(shared);
+        if !is_temporary {
+            return self.with_tables(Arc::clone(self.defaults.state.catalog_list()));
         }
-        creating
+        self.context.register_catalog_list(self.layers(true));
+        self.is_changed.store(true, Relaxed);
+        self.only_temporary()
+    }
+
+    pub fn only_temporary(&self) -> SessionContext {
+        self.with_tables(self.layers(false))
+    }
+
+    fn layers(&self, shows_shared_tables: bool) -> Arc<Layers> {
+        let shared = Arc::clone(self.defaults.state.catalog_list());
+        Arc::new(Layers { shared, temporary: Arc::clone(&self.temporary), shows_shared_tables })
+    }
+
+    fn with_tables(&self, tables: Arc<dyn CatalogProviderList>) -> SessionContext {
+        let context = SessionContext::new_with_state(self.context.state());
+        context.register_catalog_list(tables);
+        context
     }
 
     /// The name of `table`, if it is one of this session's own.

@@ -25,6 +25,7 @@ pub(crate) struct StartingTables {
     pub writable: Vec<String>,
     /// Whether the server's own process may use any path.
     pub owner_rights: bool,
+    pub is_read_only: bool,
 }
 
 /// What SQL may read and write.

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
@@ -24,6 +24,8 @@ use crate::{Error, Result};
 
 /// A worker that has said nothing for this long is frozen, or cut off.
 const PATIENCE: Duration = Duration::from_secs(7);
+/// Several heartbeats.
+const OVERDUE: Duration = Duration::from_millis(1500);
 /// A worker whose connection was only cut is back well within this.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -53,6 +55,7 @@ pub(crate) struct Member {
     pub(super) reconnections: mpsc::UnboundedSender<Reconnection>,
     pub(super) is_lost: CancellationToken,
     status: Mutex<NodeStatus>,
+    last_heard: Mutex<Instant>,
     pub(super) pulses: Mutex<Vec<HomePulse>>,
     home_reports: Mutex<Vec<HomeReport>>,
     /// As of its last heartbeat.
@@ -85,6 +88,7 @@ impl Member {
             reconnections,
             is_lost: CancellationToken::new(),
             status: Mutex::new(hello.status),
+            last_heard: Mutex::new(Instant::now()),
             pulses: Mutex::default(),
             home_reports: Mutex::default(),
             unreached: Mutex::default(),
@@ -121,6 +125,11 @@ impl Member {
     /// Sends the order at once. The future ends when it has been carried out, and need not be awaited.
     pub fn order(&self, order: HomeOrder, body: Bytes) -> BoxFuture<'static, Result<usize>> {
         self.link.call(|call| ToWorker::Home { call, order }, body)
+    }
+
+    /// Since it was last heard from, if that is longer than it should be.
+    pub fn silence(&self) -> Option<Duration> {
+        Some(self.last_heard.lock().elapsed()).filter(|silence| *silence > OVERDUE)
     }
 
     /// Why it is gone, if it is.
@@ -190,6 +199,7 @@ impl Member {
     }
 
     fn note(&self, message: &FromWorker) {
+        *self.last_heard.lock() = Instant::now();
         match message {
             FromWorker::Heartbeat { status, homes, unreached, .. } => {
                 self.unreached.lock().clone_from(unreached);

@@ -8,8 +8,10 @@
 mod member;
 mod reach;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -22,6 +24,18 @@ use crate::protocol::{self, Address, Hello, NodeId, Unreached, Wire};
 use crate::security::{Gate, Tls, Token, Trust};
 use crate::{Error, Result};
 
+const MAX_DEPARTURES: usize = 100;
+
+/// A worker that is gone.
+#[derive(Clone)]
+pub(crate) struct Departure {
+    pub id: NodeId,
+    pub url: String,
+    pub at: SystemTime,
+    /// Without one, it drained and left.
+    pub loss: Option<String>,
+}
+
 pub(crate) struct Cluster {
     tls: Tls,
     /// A worker that knows it is inside this process.
@@ -31,6 +45,8 @@ pub(crate) struct Cluster {
     /// In the order they joined.
     members: Mutex<Vec<Arc<Member>>>,
     joined: AtomicUsize,
+    /// Newest first.
+    departures: Mutex<VecDeque<Departure>>,
 }
 
 impl Cluster {
@@ -42,11 +58,16 @@ impl Cluster {
             on_event,
             members: Mutex::default(),
             joined: AtomicUsize::new(0),
+            departures: Mutex::default(),
         }
     }
 
     pub fn all(&self) -> Vec<Arc<Member>> {
         self.members.lock().clone()
+    }
+
+    pub fn departures(&self) -> Vec<Departure> {
+        self.departures.lock().iter().cloned().collect()
     }
 
     /// The homes that have a starved reader on another worker than `member`.
@@ -181,6 +202,17 @@ impl Cluster {
         } else if !member.address.embedded {
             tracing::warn!("{error}");
         }
+        let mut departures = self.departures.lock();
+        if departures.iter().all(|gone| gone.id != member.id) {
+            departures.truncate(MAX_DEPARTURES - 1);
+            departures.push_front(Departure {
+                id: member.id,
+                url: member.url().to_owned(),
+                at: SystemTime::now(),
+                loss: (!member.is_dismissed()).then(|| why.to_owned()),
+            });
+        }
+        drop(departures);
         self.remove(member, error);
     }
 

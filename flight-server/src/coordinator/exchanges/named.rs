@@ -3,6 +3,8 @@
 //! It is fed by a query or by uploads. Unless it has a query or declares its columns, the first upload
 //! brings the schema, and until then its homes have no buffers.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -20,7 +22,7 @@ use crate::coordinator::history::Query;
 use crate::coordinator::homes::{HomeSet, Placement};
 use crate::coordinator::spool::SpooledRows;
 use crate::node::Node;
-use crate::protocol::HomeSpec;
+use crate::protocol::{HomeSpec, PartitionReport, PartitionState};
 use crate::{Error, Result};
 
 pub(crate) struct Named {
@@ -189,6 +191,11 @@ impl Named {
             row["node"] = json!(node.to_string());
             row
         };
+        let by_number = (0..self.spec.partitions).filter_map(|index| {
+            Some((index, reports[index % reports.len()].1.partitions.get(index / reports.len())?))
+        });
+        let mut states = BTreeMap::new();
+        by_number.clone().for_each(|(_, it)| *states.entry(it.state).or_insert(0) += 1);
         let query = self.query.get().filter(|_| self.uploads.is_none());
         json!({
             "name": self.spec.name,
@@ -199,6 +206,8 @@ impl Named {
             "buffer_limit_bytes": self.buffer_bytes,
             "buffered_bytes": reports.iter().map(|(_, report)| report.buffered_bytes).sum::<usize>(),
             "error": reports.iter().find_map(|(_, report)| report.error.as_ref()),
+            "states": states,
+            "attention": in_need_of_attention(by_number.collect()),
             "partitions": (0..self.spec.partitions).map(partition).collect::<Vec<_>>(),
         })
     }
@@ -208,6 +217,20 @@ impl Named {
         let reports = self.homes.reports(false).into_iter();
         reports.map(|(node, report)| (node.to_string(), report.partitions.len())).collect()
     }
+}
+
+/// Those that have failed, and then those with rows that nobody is reading, with the most rows first. While no
+/// partition has had a reader, none of them is behind.
+fn in_need_of_attention(mut partitions: Vec<(usize, &PartitionReport)>) -> Vec<usize> {
+    const STALLED_MS: u64 = 2000;
+    let has_begun = partitions.iter().any(|(_, it)| it.readers > 0 || it.rows_out > 0);
+    let unread = |it: &PartitionReport| it.rows_in.saturating_sub(it.rows_out);
+    let has_failed = |it: &PartitionReport| it.state == PartitionState::Failed;
+    let is_unread =
+        |it: &PartitionReport| unread(it) > 0 && (it.readers == 0 || it.idle_ms >= STALLED_MS);
+    partitions.retain(|(_, it)| has_failed(it) || (has_begun && is_unread(it)));
+    partitions.sort_by_key(|(_, it)| Reverse((has_failed(it), unread(it))));
+    partitions.into_iter().map(|(index, _)| index).collect()
 }
 
 pub(super) fn unknown(name: &str) -> Error {

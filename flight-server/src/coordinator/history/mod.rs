@@ -4,16 +4,21 @@
 //! go of their tasks. Such a query is *answered*, and *settles* a moment later. Whatever shows
 //! statistics or needs the freed memory waits briefly for that, with [`History::settled`].
 
+mod log;
 mod query;
+mod statistics;
+mod timeline;
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
+use flightx_sql::Redacted;
 use parking_lot::Mutex;
 
-use self::query::Totals;
-pub(crate) use self::query::{Query, State};
+pub(crate) use self::log::QueryLog;
+pub(crate) use self::query::{Circumstances, Query, State};
 use crate::protocol::QueryId;
 use crate::{Error, Result};
 
@@ -22,7 +27,25 @@ const MAX_ENDED: usize = 200;
 
 pub(crate) struct History {
     listed: Mutex<Listed>,
-    totals: Arc<Mutex<Totals>>,
+    ended: Arc<Ended>,
+}
+
+/// Where each listed query says that it has ended.
+struct Ended {
+    totals: Mutex<Totals>,
+    log: Option<QueryLog>,
+}
+
+/// Of all queries that have ended.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Totals {
+    pub queries: BTreeMap<State, u64>,
+    pub retries: u64,
+    pub network_bytes: u64,
+}
+
+pub(super) fn epoch_ms(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 
 struct Listed {
@@ -32,39 +55,42 @@ struct Listed {
 }
 
 impl History {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(log: Option<QueryLog>) -> Self {
         let last_id = QueryId { number: 0, tag: rand::random::<u32>() >> 8 };
         let listed = Listed { last_id, queries: VecDeque::new() };
-        Self { listed: Mutex::new(listed), totals: Arc::default() }
+        Self {
+            listed: Mutex::new(listed),
+            ended: Arc::new(Ended { totals: Mutex::default(), log }),
+        }
     }
 
     /// A query that is not listed cannot be found, and is not counted.
     pub fn begin(&self, sql: &str, started: Instant, is_listed: bool) -> Arc<Query> {
-        let sql = flightx_sql::for_display(sql);
-        let totals = if is_listed { Arc::clone(&self.totals) } else { Arc::default() };
+        let sql = Redacted::of(sql);
         let Listed { last_id, queries } = &mut *self.listed.lock();
         last_id.number += 1;
-        let query = Arc::new(Query::new(*last_id, sql, started, totals));
+        let query = Query::new(*last_id, sql, started, is_listed.then(|| Arc::clone(&self.ended)));
         if is_listed {
-            let ended = queries.iter().filter(|query| query.has_ended()).count();
-            let mut excess = ended.saturating_sub(MAX_ENDED - 1);
-            queries.retain(|query| {
-                let is_forgotten = excess > 0 && query.has_ended();
-                excess -= usize::from(is_forgotten);
-                !is_forgotten
-            });
+            let ended = queries.iter().filter(|query| query.has_ended());
+            let mut ended: Vec<_> =
+                ended.map(|query| (Reverse(query.last_news()), query.id)).collect();
+            ended.sort_unstable();
+            let forgotten = ended.get(MAX_ENDED - 1..).unwrap_or_default();
+            queries.retain(|query| forgotten.iter().all(|(_, id)| *id != query.id));
             queries.push_back(Arc::clone(&query));
         }
         query
     }
 
-    /// Newest first.
+    /// Newest first: one that has ended by its end, and the others by their start.
     pub fn all(&self) -> Vec<Arc<Query>> {
-        self.listed.lock().queries.iter().rev().cloned().collect()
+        let mut all = Vec::from(self.listed.lock().queries.clone());
+        all.sort_by_cached_key(|query| Reverse((query.last_news(), query.id)));
+        all
     }
 
     pub fn get(&self, id: &str) -> Result<Arc<Query>> {
-        let found = self.all().into_iter().find(|query| query.id.to_string() == id);
+        let found = self.listed.lock().queries.iter().find(|it| it.id.to_string() == id).cloned();
         found.ok_or_else(|| Error::not_found(format!("there is no query '{id}'")))
     }
 
@@ -89,7 +115,14 @@ impl History {
     }
 
     pub fn totals(&self) -> Totals {
-        self.totals.lock().clone()
+        self.ended.totals.lock().clone()
+    }
+
+    pub async fn flush_log(&self) {
+        if let Some(log) = &self.ended.log {
+            self.settled().await;
+            log.flush().await;
+        }
     }
 }
 
@@ -101,7 +134,7 @@ mod tests {
 
     #[tokio::test]
     async fn an_answered_query_can_only_finish_and_is_waited_for() {
-        let queries = History::new();
+        let queries = History::new(None);
         let [answered, killed, _running] =
             [(); 3].map(|()| queries.begin("", Instant::now(), true));
         killed.kill();

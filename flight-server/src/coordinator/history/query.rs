@@ -1,25 +1,29 @@
-//! What is known of one query: its state, its plan, and the latest statistics of its tasks.
+//! What is known of one query: its state, its `statistics` and its `timeline`, and all of that as JSON.
 //!
 //! It is also how a query is stopped. Whoever calls [`Query::abort`] ends the record at once, and the
 //! query's execution, which waits on [`Query::aborted`], then has the scheduler free every node.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
-use flightx_planner::compat;
-use flightx_planner::explain::{Observed, Report};
-use flightx_planner::plan::Routing;
+use flightx_planner::explain::{Report, Verdict};
+use flightx_planner::plan::Activity;
+use flightx_sql::Redacted;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::SetOnce;
 
-use crate::protocol::{NodeId, QueryId, TaskId, TaskUpdate};
+use super::statistics::{Live, Statistics};
+use super::timeline::{SpanState, Timeline};
+use super::{Ended, epoch_ms};
+use crate::protocol::{NodeId, PhaseId, QueryId, TaskId, TaskUpdate};
 use crate::{Error, Result};
 
-const FILL_POINTS: usize = 240;
 const SUMMARY_SQL_BYTES: usize = 500;
+/// Of the SQL before a word that was searched for.
+const MATCH_LEAD_BYTES: usize = 40;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -34,59 +38,50 @@ pub(crate) enum State {
 
 pub(crate) struct Query {
     pub id: QueryId,
-    sql: String,
+    sql: Redacted,
     started_at: SystemTime,
     started: Instant,
     aborted: SetOnce<Error>,
     ended: SetOnce<()>,
     record: Mutex<Record>,
-    totals: Arc<Mutex<Totals>>,
+    ask: OnceLock<Box<dyn Fn() -> Circumstances + Send + Sync>>,
+    /// If it is listed: itself, and where to say that it has ended.
+    listing: Option<(Weak<Self>, Arc<Ended>)>,
+}
+
+/// What only the scheduler knows of a query that has not ended.
+#[derive(Default)]
+pub(crate) struct Circumstances {
+    /// Why it does not run, if it does not.
+    pub waiting: Option<String>,
+    /// The workers whose heartbeats are overdue, and since when.
+    pub silences: BTreeMap<NodeId, Duration>,
 }
 
 #[derive(Default)]
 struct Record {
     state: State,
+    is_offered: bool,
     /// Its client has every row, and only the workers' last statistics are missing.
     is_answered: bool,
     error: Option<String>,
     elapsed: Option<Duration>,
-    /// As the scheduler numbers them.
-    attempt: usize,
     retries: usize,
     /// Under task retry: the second and later attempts at its tasks.
     task_retries: usize,
-    /// By fragment and task, the attempt whose statistics count.
-    shown_attempts: BTreeMap<(usize, usize), usize>,
-    plan: Report,
-    /// By fragment.
-    tasks: Vec<Vec<Observed>>,
-    fills: Vec<FillHistory>,
-}
-
-/// Samples of a buffer's fill, which are thinned out as the query goes on.
-#[derive(Clone, Default)]
-struct FillHistory {
-    points: Vec<(u64, f64)>,
-    spacing_ms: u64,
-}
-
-/// Of all queries that have ended.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Totals {
-    pub queries: BTreeMap<State, u64>,
-    pub retries: u64,
-    pub network_bytes: u64,
+    rows_sent_by_workers: Option<u64>,
+    statistics: Statistics,
+    timeline: Timeline,
 }
 
 impl Query {
-    /// It adds itself to `totals` when it ends.
     pub(super) fn new(
         id: QueryId,
-        sql: String,
+        sql: Redacted,
         started: Instant,
-        totals: Arc<Mutex<Totals>>,
-    ) -> Self {
-        Self {
+        ended: Option<Arc<Ended>>,
+    ) -> Arc<Self> {
+        Arc::new_cyclic(|query| Self {
             id,
             sql,
             started_at: SystemTime::now() - started.elapsed(),
@@ -94,8 +89,9 @@ impl Query {
             aborted: SetOnce::new(),
             ended: SetOnce::new(),
             record: Mutex::default(),
-            totals,
-        }
+            ask: OnceLock::new(),
+            listing: ended.map(|ended| (Weak::clone(query), ended)),
+        })
     }
 
     /// Since its statement arrived.
@@ -179,138 +175,189 @@ impl Query {
         }
         let outcome = if record.is_answered { Ok(()) } else { outcome };
         record.elapsed = Some(self.started.elapsed());
-        record.error = outcome.err().map(Error::to_string);
+        record.error = outcome.err().map(|error| self.sql.hide_in(&error.to_string()));
         record.state = match outcome {
             Ok(()) => State::Finished,
             Err(error) if error.is_cancelled() => State::Cancelled,
             Err(_) => State::Failed,
         };
-        let mut totals = self.totals.lock();
+        let state = if outcome.is_ok() { SpanState::Finished } else { SpanState::Stopped };
+        record.timeline.end(|_, _| true, state, record.error.as_deref(), self.now_ms());
+        record.statistics.forget_readings();
+        let Some((query, ended)) = &self.listing else { return };
+        let mut totals = ended.totals.lock();
         *totals.queries.entry(record.state).or_default() += 1;
         totals.retries += record.retries as u64;
-        totals.network_bytes += record.network_bytes();
+        totals.network_bytes += record.statistics.network_bytes();
+        ended.log.iter().zip(query.upgrade()).for_each(|(log, query)| log.add(query));
     }
 
     /// Starts the record of an attempt, in the place of any before it.
     pub fn begin_attempt(&self, attempt: usize, retries: usize, plan: Report) {
         let mut record = self.record.lock();
         record.state = record.state.max(State::Running);
-        record.attempt = attempt;
         record.retries = retries;
-        record.shown_attempts.clear();
-        record.tasks = vec![Vec::new(); plan.fragments.len()];
-        record.fills = vec![FillHistory::default(); plan.fragments.len()];
-        record.plan = plan;
+        record.statistics = Statistics::new(attempt, plan);
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.age().as_millis() as u64
     }
 
     /// From now on, this attempt stands for its task.
-    pub fn show_attempt(&self, task: TaskId) {
-        self.record.lock().shown_attempts.insert((task.fragment, task.index), task.attempt);
-    }
-
-    pub fn count_task_retry(&self) {
-        self.record.lock().task_retries += 1;
-    }
-
-    /// Takes a task's latest statistics, unless they are of an attempt that has been given up.
-    pub fn observe(&self, update: TaskUpdate, node: NodeId) {
-        let record = &mut *self.record.lock();
-        let TaskUpdate { task: TaskId { phase, fragment, index: task, attempt }, stats } = update;
-        let is_current = phase.attempt == record.attempt
-            && attempt == record.shown_attempts.get(&(fragment, task)).copied().unwrap_or(0);
-        let Some(tasks) = record.tasks.get_mut(fragment).filter(|_| is_current) else { return };
-        let observed = Observed { task, node: node.to_string(), stats };
-        match tasks.binary_search_by_key(&task, |known| known.task) {
-            Ok(index) => tasks[index] = observed,
-            Err(index) => tasks.insert(index, observed),
+    pub fn note_start(&self, task: TaskId, node: NodeId) {
+        let mut record = self.record.lock();
+        if task.attempt > 0 {
+            record.task_retries += 1;
+            record.statistics.show_attempt(task);
         }
-        let fill = |task: &Observed| {
-            task.stats.output.bytes as f64 / task.stats.output.limit_bytes.max(1) as f64
+        if record.elapsed.is_none() {
+            record.timeline.start(task, node, self.now_ms());
+        }
+    }
+
+    /// This attempt is the one that counts.
+    pub fn note_commit(&self, task: TaskId) {
+        let mut record = self.record.lock();
+        record.statistics.show_attempt(task);
+        record.timeline.end(|other, _| *other == task, SpanState::Finished, None, self.now_ms());
+    }
+
+    pub fn note_release(&self, phase: PhaseId, node: NodeId, outcome: &Result<()>) {
+        let failure = outcome.as_ref().err().map(|error| self.sql.hide_in(&error.to_string()));
+        self.record.lock().timeline.release(phase, node, failure.as_deref(), self.now_ms());
+    }
+
+    pub fn note_loss(&self, worker: NodeId, reason: &Error) {
+        self.record.lock().timeline.lose(worker, &reason.to_string(), self.now_ms());
+    }
+
+    /// Without a task, the whole query runs again.
+    pub fn note_retry(&self, task: Option<TaskId>, reason: &str) {
+        self.record.lock().timeline.add_retry(task, self.sql.hide_in(reason), self.now_ms());
+    }
+
+    /// For a result on the workers, until all of it has been sent.
+    pub fn note_rows_sent(&self, rows: Option<u64>) {
+        self.record.lock().rows_sent_by_workers = rows;
+    }
+
+    /// It is planned, and starts when its client asks for the rows.
+    pub fn note_offered(&self) {
+        self.record.lock().is_offered = true;
+    }
+
+    /// From when the scheduler has it. `ask` is never called under a lock of the query's.
+    pub fn ask_with(&self, ask: impl Fn() -> Circumstances + Send + Sync + 'static) {
+        let _ = self.ask.set(Box::new(ask));
+    }
+
+    pub fn observe(&self, update: TaskUpdate, node: NodeId) {
+        let now_ms = self.now_ms();
+        let mut record = self.record.lock();
+        let times = &update.stats.times;
+        if times.activity == Activity::Finished {
+            let wall_ms = times.busy_ms + times.blocked_on_input_ms + times.blocked_on_output_ms;
+            record.timeline.finish(update.task, wall_ms.ceil() as u64, now_ms);
+        }
+        record.statistics.observe(update, node, now_ms);
+    }
+
+    fn circumstances(&self) -> Circumstances {
+        let waiting = match self.ask.get() {
+            _ if self.has_ended() => None,
+            Some(ask) => return ask(),
+            None if self.record.lock().is_offered => {
+                Some("its client has not yet asked for its rows")
+            }
+            None => Some("it is being planned"),
         };
-        let now_ms = self.started.elapsed().as_millis() as u64;
-        record.fills[fragment].add(now_ms, tasks.iter().map(fill).fold(0.0, f64::max));
+        Circumstances { waiting: waiting.map(str::to_owned), ..Circumstances::default() }
     }
 
     /// The plan with the latest statistics.
     pub fn report(&self) -> Report {
+        let silences = self.circumstances().silences;
         let record = self.record.lock();
-        let mut report = record.plan.clone().analyzed(&record.tasks);
-        for (fragment, fills) in report.fragments.iter_mut().zip(&record.fills) {
-            fragment.stats.iter_mut().for_each(|stats| stats.fill_history = fills.points.clone());
-        }
+        let silent_ms = |task, node| {
+            let silence = silences.get(&node).filter(|_| record.timeline.is_running(task))?;
+            Some(silence.as_secs_f64() * 1e3)
+        };
+        let live = Live { now_ms: self.now_ms(), silent_ms: &silent_ms };
+        let mut report = record.statistics.report(record.elapsed.is_none().then_some(live));
+        report.retries = record.timeline.retries.iter().map(|retry| retry.text.clone()).collect();
         report
+    }
+
+    /// When it ended, or else when it began.
+    pub(super) fn last_news(&self) -> Instant {
+        self.started + self.record.lock().elapsed.unwrap_or_default()
+    }
+
+    /// If `wanted`, which is in lower case, is in its id, state, error or SQL: the SQL around it.
+    pub fn find(&self, wanted: &str) -> Option<String> {
+        let sql = &self.sql.text;
+        // Lower case can change a letter's length, so the place is only about right.
+        if let Some(at) = sql.to_lowercase().find(wanted) {
+            let start = sql.floor_char_boundary(at.saturating_sub(MATCH_LEAD_BYTES));
+            return Some(sql[start..sql.floor_char_boundary(start + SUMMARY_SQL_BYTES)].to_owned());
+        }
+        let record = self.record.lock();
+        let others = [json!(record.state).as_str()?, record.error.as_deref().unwrap_or_default()]
+            .map(str::to_lowercase);
+        let is_found = self.id.to_string().contains(wanted)
+            || others.iter().chain([&self.sql.later_words]).any(|text| text.contains(wanted));
+        is_found.then(|| sql[..sql.floor_char_boundary(SUMMARY_SQL_BYTES)].to_owned())
     }
 
     pub fn summary(&self) -> Value {
         let progress = match self.state() {
-            State::Running => self.report().progress(),
+            State::Running => self.record.lock().statistics.report(None).progress(),
             State::Finished => Some(1.0),
             State::Queued | State::Failed | State::Cancelled => None,
         };
+        let waiting = self.circumstances().waiting;
         let record = self.record.lock();
-        let since_1970 = self.started_at.duration_since(SystemTime::UNIX_EPOCH);
-        let root = record.tasks.first().and_then(|tasks| tasks.first());
+        let started_at_ms = epoch_ms(self.started_at);
+        let sql = &self.sql.text;
         json!({
             "id": self.id.to_string(),
-            "sql": &self.sql[..self.sql.floor_char_boundary(SUMMARY_SQL_BYTES)],
+            "sql": &sql[..sql.floor_char_boundary(SUMMARY_SQL_BYTES)],
             "state": record.state,
+            "waiting": waiting,
             "error": record.error,
-            "started_at_ms": since_1970.unwrap_or_default().as_millis() as u64,
+            "started_at_ms": started_at_ms,
+            "ended_at_ms": record.elapsed.map(|elapsed| started_at_ms + elapsed.as_millis() as u64),
             "elapsed_ms": record.elapsed.unwrap_or_else(|| self.started.elapsed()).as_millis() as u64,
             "attempt": record.retries + 1,
             "task_retries": record.task_retries,
-            "rows": root.map_or(0, |root| root.stats.output.rows_in) + record.rows_served(),
-            "network_bytes": record.network_bytes(),
+            "rows": record.rows_sent_by_workers.unwrap_or_else(|| record.statistics.rows()),
+            "exchange": record.statistics.exchange(),
+            "network_bytes": record.statistics.network_bytes(),
             "progress": progress,
         })
     }
 
+    /// All but its plan and its timeline.
+    fn outline(&self, verdict: Option<Verdict>) -> Value {
+        let mut outline = self.summary();
+        outline["sql"] = json!(self.sql.text);
+        outline["verdict"] = json!(verdict);
+        outline["retries"] = json!(self.record.lock().timeline.retries);
+        outline
+    }
+
+    pub(super) fn log_line(&self) -> Value {
+        self.outline(self.report().verdict)
+    }
+
     pub fn details(&self) -> Value {
-        let mut details = self.summary();
-        let Report { fragments, verdict } = self.report();
-        details["sql"] = json!(self.sql);
-        details["verdict"] = json!(verdict);
+        let Report { fragments, verdict, .. } = self.report();
+        let mut details = self.outline(verdict);
         details["fragments"] = json!(fragments);
+        let timeline = &self.record.lock().timeline;
+        details["timeline"] = json!(timeline.spans());
+        details["timeline_omitted"] = json!(timeline.omitted_spans);
         details
-    }
-}
-
-impl Record {
-    /// The rows that went to homes on the workers, and not through the root.
-    fn rows_served(&self) -> u64 {
-        let fragments = &self.plan.fragments;
-        let Some(serving) = fragments.iter().find(|it| it.plan.name == compat::SERVE) else {
-            return 0;
-        };
-        let operators = self.tasks[serving.id].iter().flat_map(|task| &task.stats.operators);
-        let rows = operators.filter(|it| it.name == compat::SERVE).map(|it| it.rows);
-        let are_copies = serving.plan.children.iter().any(|input| input.name == "RemoteSource")
-            && serving
-                .sources
-                .iter()
-                .all(|id| fragments[*id].output_partitioning == Routing::Broadcast);
-        if are_copies { rows.max().unwrap_or(0) } else { rows.sum() }
-    }
-
-    /// Between nodes, and from the coordinator to the client.
-    fn network_bytes(&self) -> u64 {
-        let lanes = self.tasks.iter().flatten().flat_map(|task| &task.stats.output.lanes);
-        lanes.map(|lane| lane.network_bytes).sum()
-    }
-}
-
-impl FillHistory {
-    fn add(&mut self, now_ms: u64, fill: f64) {
-        // The last point is always the present, and stays once it is far enough from the one before.
-        if let [.., before, last] = &self.points[..]
-            && last.0 - before.0 < self.spacing_ms.max(100)
-        {
-            self.points.pop();
-        }
-        if self.points.len() == FILL_POINTS {
-            self.points = self.points.iter().copied().step_by(2).collect();
-            self.spacing_ms = 2 * now_ms / FILL_POINTS as u64;
-        }
-        self.points.push((now_ms, fill));
     }
 }

@@ -21,7 +21,7 @@ use super::machine::{
     Admission, Event, Limits, Order, Policy, QueryEvent, Scheduler, WorkerChange,
 };
 use crate::coordinator::cluster::{Member, MemberEvent};
-use crate::coordinator::history::{History, Query};
+use crate::coordinator::history::{Circumstances, History, Query};
 use crate::coordinator::spool::Spool;
 use crate::node::{Node, Reporter};
 use crate::protocol::{
@@ -139,10 +139,15 @@ impl Dispatcher {
 
     /// Returns the inbox of the query's orders.
     pub(super) fn submit(
-        &self,
+        self: &Arc<Self>,
         query: &Arc<Query>,
         policy: Policy,
     ) -> mpsc::UnboundedReceiver<Order> {
+        let id = query.id;
+        let dispatcher = Arc::downgrade(self);
+        query.ask_with(move || {
+            dispatcher.upgrade().map(|it| it.circumstances(id)).unwrap_or_default()
+        });
         let (orders, inbox) = mpsc::unbounded_channel();
         let mut state = self.state.lock();
         state
@@ -150,6 +155,12 @@ impl Dispatcher {
             .insert(query.id, Inbox { orders, query: Arc::clone(query), turns: HashMap::new() });
         state.handle(Event::Submitted { query: query.id, policy });
         inbox
+    }
+
+    fn circumstances(&self, query: QueryId) -> Circumstances {
+        let state = self.state.lock();
+        let silences = state.members.iter().filter_map(|(id, it)| Some((*id, it.silence()?)));
+        Circumstances { waiting: state.scheduler.why_waiting(query), silences: silences.collect() }
     }
 
     pub(super) fn post(&self, query: QueryId, event: QueryEvent) {
@@ -175,6 +186,9 @@ impl Dispatcher {
             MemberEvent::Lost(error) => WorkerChange::Lost(error),
         };
         let mut state = self.state.lock();
+        if let WorkerChange::Lost(reason) = &change {
+            state.inboxes.values().for_each(|inbox| inbox.query.note_loss(member.id, reason));
+        }
         match change {
             WorkerChange::Joined { .. } => state.members.insert(member.id, Arc::clone(member)),
             WorkerChange::Lost(_) => state.members.remove(&member.id),

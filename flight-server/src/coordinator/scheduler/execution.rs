@@ -59,6 +59,8 @@ pub(crate) struct Execution {
     /// The fragment that fills an exchange's homes, and what it has committed.
     served: Option<(usize, Arc<SpooledRows>)>,
     stall: StallWatch,
+    /// The tasks that each node has been given, until it is told to start them.
+    prepared: BTreeMap<(PhaseId, NodeId), Vec<TaskId>>,
     /// Of the current phase.
     own: Option<OwnPart>,
     /// The end of the root and of its destination, each as the event that it will be.
@@ -112,6 +114,7 @@ impl Execution {
             folder: None,
             served: None,
             stall: StallWatch::default(),
+            prepared: BTreeMap::new(),
             own: None,
             awaited: FuturesUnordered::new(),
             heartbeat,
@@ -150,13 +153,7 @@ impl Execution {
                         let node = NodeId::COORDINATOR;
                         self.post(QueryEvent::Prepared { phase, node, outcome });
                     }
-                    Order::Start { phase, node: NodeId::COORDINATOR } if phase.launch > 0 => {
-                        self.start_own_spooled(phase)
-                    }
-                    Order::Start { phase, node: NodeId::COORDINATOR } => self.start_own(phase),
-                    Order::Start { phase, node } => {
-                        self.tell(node, &ToWorker::Start { phase }, NO_BODY)
-                    }
+                    Order::Start { phase, node } => self.start(phase, node),
                     Order::Splits { task, node, grant } => {
                         if let Err(error) = self.send_splits(task, node, &grant) {
                             self.post(QueryEvent::Cancelled(error));
@@ -173,7 +170,7 @@ impl Execution {
                         self.tell(node, &ToWorker::Input { task, batch }, NO_BODY)
                     }
                     Order::Commit { task, index } => {
-                        self.query.show_attempt(task);
+                        self.query.note_commit(task);
                         if let Some((_, rows)) =
                             self.served.as_ref().filter(|(id, _)| *id == task.fragment)
                         {
@@ -184,6 +181,7 @@ impl Execution {
                         self.send_filter(phase, &nodes, id, filter);
                     }
                     Order::Release { phase, node, outcome } => self.release(phase, node, outcome),
+                    Order::NoteRetry { task, reason, .. } => self.query.note_retry(task, &reason),
                     Order::Finish { outcome, .. } => return outcome,
                     Order::Dismiss(_) => {}
                 }
@@ -274,9 +272,9 @@ impl Execution {
         if let Some(report) = self.report.take() {
             self.query.begin_attempt(phase.attempt, retries, report);
         }
-        for order in tasks.values().flatten().filter(|order| order.spec.id.attempt > 0) {
-            self.query.count_task_retry();
-            self.query.show_attempt(order.spec.id);
+        for (node, orders) in &tasks {
+            self.prepared
+                .insert((phase, *node), orders.iter().map(|order| order.spec.id).collect());
         }
         let is_spooled = plan.is_spooled;
         let keeps_rows = plan.keeps_rows || is_spooled;
@@ -308,6 +306,17 @@ impl Execution {
             member.link.send(&message, body);
         }
         Ok(())
+    }
+
+    fn start(&mut self, phase: PhaseId, node: NodeId) {
+        for task in self.prepared.remove(&(phase, node)).unwrap_or_default() {
+            self.query.note_start(task, node);
+        }
+        match node {
+            NodeId::COORDINATOR if phase.launch > 0 => self.start_own_spooled(phase),
+            NodeId::COORDINATOR => self.start_own(phase),
+            worker => self.tell(worker, &ToWorker::Start { phase }, NO_BODY),
+        }
     }
 
     /// Starts the coordinator's tasks, and the destination that reads their root.
@@ -404,6 +413,7 @@ impl Execution {
     }
 
     fn release(&mut self, phase: PhaseId, node: NodeId, outcome: Result<()>) {
+        self.query.note_release(phase, node, &outcome);
         if node != NodeId::COORDINATOR {
             return self.tell(node, &ToWorker::Release { phase }, NO_BODY);
         }

@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use flightx_planner::explain::Report;
-use flightx_planner::fragment::{ClusterSize, SendCheck, Target, distribute};
+use flightx_planner::fragment::{ClusterSize, SendCheck, Serving, Target, distribute};
 use flightx_planner::plan::{DistributedPlan, nullable};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -48,7 +48,10 @@ impl Job {
             let state = self.state.clone();
             let plan =
                 distribute(state, &self.logical, cluster, self.target.clone(), check).await?;
-            let report = Report::of(&plan);
+            let mut report = Report::of(&plan);
+            if let Target::Homes(Serving { shown: Some(served), .. }) = &self.target {
+                report.serving(served.clone());
+            }
             let is_served = plan.is_spooled
                 && matches!(&self.target, Target::Homes(it) if it.homes.id.is_some());
             let served = plan.last_before_homes().filter(|_| is_served).map(|fragment| fragment.id);

@@ -131,9 +131,9 @@ impl Answer {
         }
     }
 
-    /// The schema, at once, and then the rows. Dropping the stream cancels the query.
-    pub fn into_messages(self) -> Messages {
-        let schema = self.schema();
+    /// `schema`, which is its own but for metadata, at once, and then the rows. Dropping the stream
+    /// cancels the query.
+    pub fn into_messages(self, schema: SchemaRef) -> Messages {
         let first = FlightData::from(SchemaAsIpc::new(&schema, &IpcWriteOptions::default()));
         let rows = match self {
             Self::Nothing | Self::Exchange(_) => stream::empty().boxed(),

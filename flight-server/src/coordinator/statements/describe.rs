@@ -16,11 +16,11 @@ use crate::Result;
 use crate::coordinator::listings;
 
 /// The schemas of the result and of the parameters.
-pub(super) async fn describe(caller: Caller, sql: String) -> Result<(SchemaRef, Schema)> {
+pub(super) async fn describe(caller: Caller, sql: &str) -> Result<(SchemaRef, Schema)> {
     let context = &caller.session.context;
     let state = context.state();
     let nothing = Arc::new(Schema::empty());
-    let (inner, fixed) = match flightx_sql::parse(&sql, state.config_options())? {
+    let (inner, fixed) = match flightx_sql::parse(sql, state.config_options())? {
         Statement::Show(listing) => (None, Some(listings::schema(listing))),
         Statement::Kill(_) | Statement::DropExchange { .. } => (None, None),
         Statement::CreateExchange(_, query) => (query, Some(Arc::clone(&nothing))),
@@ -50,5 +50,5 @@ pub(super) async fn describe(caller: Caller, sql: String) -> Result<(SchemaRef, 
         state.analyzer().execute_and_check(plan.clone(), state.config_options(), |_, _| {});
     let typed = analyzed.as_ref().unwrap_or(&plan);
     let rows = has_rows.then(|| plain_schema(&nullable(typed.schema().inner())));
-    Ok((fixed.or(rows).unwrap_or(nothing), flightx_sql::parameter_schema(&plan)?))
+    Ok((fixed.or(rows).unwrap_or(nothing), flightx_sql::parameter_schema(&plan, typed)?))
 }

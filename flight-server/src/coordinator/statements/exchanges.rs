@@ -11,6 +11,7 @@ use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use flightx_exchange::OutputBuffer;
+use flightx_planner::explain::Served;
 use flightx_planner::fragment::{Serving, Spread, Target};
 use flightx_planner::plan::{Retry, Routing, ServeFrom, Settings, nullable};
 use flightx_sql::{ExchangeRows, ExchangeSpec, OrderKeys, Partitioning};
@@ -115,8 +116,11 @@ impl NewExchange {
             logical = keys.rows;
             order = keys.options;
         }
-        let homes = self.placement.planned(&self.spec.name, self.spec.partitions);
-        let target = Target::Homes(Serving { homes, spread, order });
+        let mut homes = self.placement.planned(&self.spec.name, self.spec.partitions);
+        if let Partitioning::Hash(keys) | Partitioning::Range(keys) = &self.spec.partitioning {
+            homes.key_columns = flightx_sql::key_places(keys, &names)?;
+        }
+        let target = Target::Homes(Serving { homes, spread, order, shown: Some(self.shown()) });
         let job = Job {
             state: self.state.clone(),
             logical,
@@ -124,6 +128,20 @@ impl NewExchange {
             target,
         };
         Ok((job, nullable(&schema)))
+    }
+
+    fn shown(&self) -> Served {
+        let ExchangeSpec { name, partitioning, partitions, .. } = &self.spec;
+        Served {
+            exchange: name.clone(),
+            distribution: partitioning.name(),
+            partitions: *partitions,
+            routing: match partitioning {
+                Partitioning::Hash(_) => Routing::Hash,
+                _ => home_routing(&self.spec, &self.placement),
+            },
+            keys: partitioning.keys().to_vec(),
+        }
     }
 
     /// Returns once the query is planned.

@@ -57,9 +57,11 @@ impl Ingest {
         let (name, is_seen) = self.find(seen)?;
         let is_own =
             is_seen && caller.session.temporary_name(&seen.table_provider(name).await?).is_some();
-        let context = caller
-            .session
-            .for_creating(self.is_temporary || (is_own && self.if_exists != IfExists::Fail));
+        let is_temporary = self.is_temporary || (is_own && self.if_exists != IfExists::Fail);
+        if !is_temporary {
+            caller.check_may_change(format_args!("an upload to '{}'", self.table))?;
+        }
+        let context = caller.session.for_creating(is_temporary);
         let (name, exists) = self.find(&context)?;
         let appends = match (exists, self.if_exists) {
             (false, _) if !self.may_create => {

@@ -22,8 +22,9 @@ use std::time::Instant;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use flightx_planner::fragment::SendCheck;
-use futures::FutureExt;
+use flightx_sql::Redacted;
 use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 
 pub(crate) use self::answer::Answer;
@@ -58,11 +59,23 @@ pub(crate) struct Statements {
 pub(crate) struct Caller {
     pub session: Arc<Session>,
     pub access: flightx_tables::Access,
+    /// It may change only what belongs to its SQL session, and exchanges.
+    pub is_read_only: bool,
     /// What the caller is to be told beside the answer.
     pub warnings: Arc<Mutex<Vec<String>>>,
 }
 
 impl Caller {
+    /// For a statement that would change `what`, which all sessions share.
+    fn check_may_change(&self, what: impl std::fmt::Display) -> Result<()> {
+        if self.is_read_only {
+            return Err(Error::invalid(format!(
+                "the server is read-only (--read-only), so {what} is not allowed; temporary tables and exchanges are"
+            )));
+        }
+        Ok(())
+    }
+
     fn warn(&self, new: impl IntoIterator<Item = String>) {
         let mut warnings = self.warnings.lock();
         for warning in new {
@@ -141,7 +154,8 @@ impl Statements {
             began: Instant::now(),
             query: OnceLock::new(),
         });
-        self.carry_out(request).boxed()
+        let carrying_out = self.carry_out(Arc::clone(&request));
+        carrying_out.map_err(move |error| without_secrets(error, &request.sql)).boxed()
     }
 
     async fn carry_out(&self, request: Arc<Request>) -> Result<Answer> {
@@ -177,6 +191,14 @@ impl Statements {
         caller: Caller,
         sql: String,
     ) -> BoxFuture<'_, Result<(SchemaRef, Schema)>> {
-        self.resources.on_own_thread(describe::describe(caller, sql)).boxed()
+        let describing = async move {
+            describe::describe(caller, &sql).await.map_err(|error| without_secrets(error, &sql))
+        };
+        self.resources.on_own_thread(describing).boxed()
     }
+}
+
+/// Clients put errors into their logs.
+fn without_secrets(error: Error, sql: &str) -> Error {
+    Error::new(error.kind(), Redacted::of(sql).hide_in(&error.to_string()))
 }

@@ -115,6 +115,11 @@ impl Request {
     ) -> Result<Next> {
         let is_temporary = syntax.is_temporary();
         let creating = || self.caller.session.for_creating(is_temporary);
+        if syntax.is_copy() {
+            self.caller.check_may_change("COPY")?;
+        } else if syntax.is_done_by_planning() && !is_temporary {
+            self.caller.check_may_change("CREATE EXTERNAL TABLE")?;
+        }
         let state = if syntax.is_done_by_planning() { creating().state() } else { state };
         let plan = match flightx_sql::plan(&state, &self.caller.access, syntax).await? {
             Planned::Done => return DONE,
@@ -124,6 +129,12 @@ impl Request {
             }
             Planned::Plan(plan) => plan,
         };
+        if let LogicalPlan::Ddl(definition) = &plan
+            && self.caller.is_read_only
+            && !is_temporary
+        {
+            return self.drop_temporary(definition.clone()).await;
+        }
         match plan {
             LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(create)) => {
                 let job = self.job(state, LogicalPlan::clone(&create.input)).await?;
@@ -160,13 +171,37 @@ impl Request {
             }
             plan => {
                 let job = self.job(state, plan).await?;
-                Ok(match job.logical {
-                    LogicalPlan::Dml(_) => Next::Change(Change::Rows, job),
+                Ok(match &job.logical {
+                    LogicalPlan::Dml(change) => {
+                        let table = source_as_provider(&change.target)?;
+                        if self.caller.session.temporary_name(&table).is_none() {
+                            let name = &change.table_name;
+                            self.caller.check_may_change(format_args!("a change to '{name}'"))?;
+                        }
+                        Next::Change(Change::Rows, job)
+                    }
                     _ if queues => self.for_client(job),
                     _ => self.pending(job, None, None, false),
                 })
             }
         }
+    }
+
+    /// The one definition of a read-only caller that does not say TEMP.
+    async fn drop_temporary(&self, definition: DdlStatement) -> Result<Next> {
+        let session = &self.caller.session;
+        let name = match &definition {
+            DdlStatement::DropTable(drop) => &drop.name,
+            DdlStatement::DropView(drop) => &drop.name,
+            _ => return self.caller.check_may_change("this CREATE or DROP").and(DONE),
+        };
+        // Only among the temporary tables: of two drops at once, the second would find the table that
+        // the first had hidden.
+        let own = session.only_temporary();
+        if !own.table_exist(name.clone())? && session.context.table_exist(name.clone())? {
+            self.caller.check_may_change(format_args!("dropping '{name}'"))?;
+        }
+        self.define(&own, definition).await
     }
 
     /// Creates or drops a view, a schema or the like.
@@ -272,7 +307,8 @@ impl Request {
         }
         let placement = Placement::on(self.statements.scheduler.active_workers().ok()?, usize::MAX);
         let homes = placement.planned("result", placement.count());
-        job.target = Target::Homes(Serving { homes, spread: Spread::Any, order: Vec::new() });
+        job.target =
+            Target::Homes(Serving { homes, spread: Spread::Any, order: Vec::new(), shown: None });
         Some(placement)
     }
 
@@ -285,6 +321,7 @@ impl Request {
     ) -> Next {
         let Statements { resources, scheduler, .. } = &*self.statements;
         let query = self.add_to_history(queues);
+        query.note_offered();
         let job = Arc::new(job);
         Next::Answer(Answer::Query(PendingQuery {
             query: Arc::clone(&query),

@@ -7,18 +7,18 @@ mod ipc;
 mod json;
 mod layout;
 mod lists;
+mod sink;
 mod table;
 #[cfg(test)]
 mod tests;
-
-use std::io::{self, IsTerminal, Write};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use clap::ValueEnum;
 use flightx_tables::write::Cells;
 
-use crate::failure::{Failure, Outcome, blocking};
+pub(crate) use self::sink::{Output, write};
+use crate::failure::Outcome;
 use crate::text;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
@@ -76,15 +76,6 @@ impl Format {
         formats.map(|format| format.name()).collect()
     }
 
-    pub(crate) fn check_destination(self) -> Result<(), String> {
-        if self == Self::Arrow && io::stdout().is_terminal() {
-            return Err(
-                "the arrow format is binary; send standard output to a file or a pipe".into()
-            );
-        }
-        Ok(())
-    }
-
     pub(crate) fn encoder(
         self,
         schema: &Schema,
@@ -111,18 +102,4 @@ fn readable(cells: &Cells, row: usize) -> Option<String> {
         Ok(value) => value.map(|value| text::escape(value).into_owned()),
         Err(_) => Some("<out of range>".into()),
     }
-}
-
-/// Waits until standard output has taken `bytes`. That wait is what lets a slow pipe suspend a query.
-///
-/// If cancelled, the bytes are still written, and before those of any later call.
-pub(crate) async fn write(bytes: Vec<u8>) -> Outcome {
-    let written = blocking(move || {
-        let mut stdout = io::stdout().lock();
-        stdout.write_all(&bytes).and_then(|()| stdout.flush())
-    });
-    written.await?.map_err(|error| match error.kind() {
-        io::ErrorKind::BrokenPipe => Failure::ClosedPipe,
-        _ => Failure::new(format!("cannot write to standard output: {error}")),
-    })
 }

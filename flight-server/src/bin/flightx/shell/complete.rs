@@ -165,7 +165,7 @@ fn in_command(line: &str, catalog: &Catalog) -> (usize, Vec<String>) {
     let values = match &word[1..] {
         "format" => matching(typed, Format::names()),
         "timer" => matching(typed, ["on", "off"]),
-        "read" | "i" => paths(typed),
+        "read" | "i" | "output" | "o" => paths(typed),
         "describe" | "d" => names(typed, catalog.keys()),
         _ => Vec::new(),
     };

@@ -124,10 +124,7 @@ impl Admission {
                 self.admit(query, room_for);
                 Ok(())
             } else if now.saturating_duration_since(came) >= queue_timeout {
-                let behind = match self.has_free_slot() {
-                    true => "queries that need the memory (--memory-limit)".to_owned(),
-                    false => format!("{max_queries} that run (--max-queries)"),
-                };
+                let behind = self.obstacle();
                 Err(Error::exhausted(format!(
                     "the query timed out after {queue_timeout:?} in the queue (--queue-timeout), behind {behind}"
                 )))
@@ -149,6 +146,29 @@ impl Admission {
             decided.push((query, Err(Error::exhausted(full))));
         }
         decided
+    }
+
+    /// What the head of the queue waits behind.
+    fn obstacle(&self) -> String {
+        match self.has_free_slot() {
+            true => "queries that need the memory (--memory-limit)".to_owned(),
+            false => format!("{} that run (--max-queries)", self.limits.max_queries),
+        }
+    }
+
+    pub(super) fn why_waiting(&self, query: QueryId) -> Option<String> {
+        const NAMED: usize = 4;
+        let place = 1 + self.queue.iter().position(|waiting| waiting.query == query)?;
+        let counts = |slot: &Slot| !slot.is_stalled || self.is_memory_short;
+        let holders = self.running.iter().filter(|(_, slot)| counts(slot));
+        let mut holders: Vec<_> = holders.take(NAMED + 1).map(|(id, _)| id.to_string()).collect();
+        holders.iter_mut().skip(NAMED).for_each(|more| *more = "...".to_owned());
+        Some(format!(
+            "it is number {place} of {} in the queue, behind {}: {}",
+            self.queue.len(),
+            self.obstacle(),
+            holders.join(", "),
+        ))
     }
 
     /// Whether a query that came now would be refused for want of room.

@@ -167,6 +167,12 @@ pub(crate) enum Order {
         node: NodeId,
         outcome: Result<()>,
     },
+    /// For the record: this attempt at a task gets another, or without one, the whole query does.
+    NoteRetry {
+        query: QueryId,
+        task: Option<TaskId>,
+        reason: String,
+    },
     /// The last order for a query. It comes exactly once.
     Finish {
         query: QueryId,
@@ -195,7 +201,9 @@ impl Order {
     /// The query that it is for. Only `Dismiss` has none.
     pub fn query(&self) -> Option<QueryId> {
         match self {
-            Self::Plan { query, .. } | Self::Finish { query, .. } => Some(*query),
+            Self::Plan { query, .. }
+            | Self::NoteRetry { query, .. }
+            | Self::Finish { query, .. } => Some(*query),
             Self::Prepare { phase, .. }
             | Self::Start { phase, .. }
             | Self::Filter { phase, .. }

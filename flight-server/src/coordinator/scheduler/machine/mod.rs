@@ -76,6 +76,18 @@ impl Scheduler {
         if active.is_empty() { Err(self.workers.none_available()) } else { Ok(active) }
     }
 
+    /// Why the query does not run, if it does not.
+    pub fn why_waiting(&self, id: QueryId) -> Option<String> {
+        let query = self.queries.get(&id)?;
+        if query.waits_for_workers() {
+            Some(self.workers.none_available().to_string())
+        } else if query.is_being_planned() {
+            Some("it is being planned".to_owned())
+        } else {
+            self.admission.why_waiting(id)
+        }
+    }
+
     /// An event about a query or a phase that is over is ignored, so answers may come late.
     pub fn handle(&mut self, event: Event, now: Instant) -> Vec<Order> {
         let mut orders = Vec::new();

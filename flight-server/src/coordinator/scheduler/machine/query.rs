@@ -76,6 +76,15 @@ impl Query {
         }
     }
 
+    pub fn waits_for_workers(&self) -> bool {
+        matches!(self.state, State::WaitingForWorkers { .. })
+            || self.attempt.spooled.as_ref().is_some_and(SpooledTasks::waits_for_workers)
+    }
+
+    pub fn is_being_planned(&self) -> bool {
+        matches!(self.state, State::Planning)
+    }
+
     pub fn admit(&mut self, context: &mut Context) {
         let check =
             if self.attempt.number == 0 { SendCheck::IfSeveralPhases } else { SendCheck::Always };
@@ -278,6 +287,8 @@ impl Query {
             && context.admission.requeue(self.id, context.now)
         {
             tracing::info!("query {} waits for fewer others beside it, because {error}", self.id);
+            let reason = format!("there was no memory for it beside other queries: {error}");
+            context.orders.push(Order::NoteRetry { query: self.id, task: None, reason });
             self.state = State::Queued;
         } else if !looks_like_loss {
             self.finish(Err(error), context);
@@ -297,6 +308,11 @@ impl Query {
             return self.finish(Err(loss), context);
         }
         tracing::info!("running query {} again, because {loss}", self.id);
+        context.orders.push(Order::NoteRetry {
+            query: self.id,
+            task: None,
+            reason: loss.to_string(),
+        });
         self.losses.push(loss);
         self.begin_attempt(SendCheck::Always, context);
     }

@@ -237,6 +237,7 @@ impl Ledger {
                 assert!(self.busy.remove(&(*phase, *node)), "a node was released twice");
             }
             Order::Finish { query, outcome } => self.finished(*query, outcome),
+            Order::NoteRetry { reason, .. } => assert!(!reason.is_empty(), "a retry has no reason"),
             Order::Dismiss(worker) => {
                 assert!(self.draining.contains(worker) && self.gone.insert(*worker));
                 assert!(self.busy.iter().all(|(_, node)| node != worker), "dismissed with tasks");

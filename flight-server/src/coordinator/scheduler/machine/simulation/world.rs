@@ -273,6 +273,7 @@ impl World {
             Order::Filter { .. }
             | Order::Commit { .. }
             | Order::Finish { .. }
+            | Order::NoteRetry { .. }
             | Order::Dismiss(_) => {}
         }
     }

@@ -76,6 +76,10 @@ fn first_batches(reader: &FragmentShape) -> Vec<InputBatch> {
         .collect()
 }
 
+fn note_retry(task: TaskId, reason: String, context: &mut Context) {
+    context.orders.push(Order::NoteRetry { query: task.phase.query, task: Some(task), reason });
+}
+
 impl SpooledTasks {
     pub fn new(served: Option<usize>) -> Self {
         Self { served, ..Self::default() }
@@ -105,6 +109,10 @@ impl SpooledTasks {
         self.query_retries = query_retries;
         self.outcome = None;
         FragmentShape { sources: Vec::new(), builds_filters: Vec::new(), ..self.root.clone() }
+    }
+
+    pub fn waits_for_workers(&self) -> bool {
+        self.without_workers_since.is_some()
     }
 
     pub fn batches_of_root(&self) -> Vec<InputBatch> {
@@ -214,6 +222,7 @@ impl SpooledTasks {
                 task.index,
                 task.phase.query
             );
+            note_retry(task, error.to_string(), context);
         }
     }
 
@@ -375,8 +384,11 @@ impl SpooledTasks {
                     context.now.saturating_duration_since(launch.since),
                 )
         };
-        let Some(task) = self.live().find(straggles).map(|launch| launch.task) else { return };
+        let Some(&Launch { task, node, .. }) = self.live().find(straggles) else { return };
         if let Some(idle) = self.least_busy(workers, 1) {
+            let reason =
+                format!("it took far longer on {node} than its fellows, and {idle} was idle");
+            note_retry(task, reason, context);
             self.launch(task, idle, context);
         }
     }
