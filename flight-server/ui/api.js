@@ -2,6 +2,7 @@
 
 /**
  * @typedef {object} Cluster
+ * @property {"active" | "draining"} state
  * @property {string} version
  * @property {string} url
  * @property {number} uptime_ms
@@ -16,23 +17,69 @@
  * @property {string} id
  * @property {string} sql
  * @property {"queued" | "running" | "finished" | "failed" | "cancelled"} state
+ * @property {string} [excerpt] In a search: the SQL around the match.
+ * @property {string | null} waiting Why it does not run now, as a clause.
  * @property {string | null} error
+ * @property {string | null} exchange The named exchange that it fills.
  * @property {number} started_at_ms
+ * @property {number | null} ended_at_ms
  * @property {number} elapsed_ms
  * @property {number} attempt
+ * @property {number} task_retries
  * @property {number} rows
  * @property {number} network_bytes
  * @property {number | null} progress
  */
 
-/** @typedef {QuerySummary & {verdict: Verdict | null, fragments: Fragment[]}} Query */
+/**
+ * @typedef {object} QueryDetails
+ * @property {Verdict | null} verdict
+ * @property {Fragment[]} fragments Each at the index of its id.
+ * @property {Retry[]} retries
+ * @property {Span[]} timeline In the order of their starts.
+ * @property {number} timeline_omitted
+ */
+
+/** @typedef {QuerySummary & QueryDetails} Query */
+
+/**
+ * @typedef {object} Retry
+ * @property {number} at_ms
+ * @property {number | null} task `null` if the whole query ran again.
+ * @property {string} reason
+ * @property {string} text
+ */
+
+/**
+ * One attempt at a task. Times count from the statement's arrival.
+ * @typedef {object} Span
+ * @property {number} fragment
+ * @property {number} task
+ * @property {number} attempt
+ * @property {string} node
+ * @property {number} start_ms
+ * @property {number | null} end_ms
+ * @property {"running" | "finished" | "lost" | "stopped"} state
+ * @property {string | null} reason
+ */
+
+/**
+ * @typedef {object} Finding
+ * @property {"hot_key" | "spill" | "estimate"} kind
+ * @property {number} fragment
+ * @property {number | null} operator Its place among the fragment's operators, from the top.
+ * @property {string} text
+ */
 
 /**
  * @typedef {object} Verdict
  * @property {"client" | "network" | "fragment" | "none"} bottleneck
  * @property {number | null} fragment
  * @property {string} text
+ * @property {string} cause
+ * @property {number | null} window_ms
  * @property {string[]} skew
+ * @property {Finding[]} findings
  */
 
 /**
@@ -46,6 +93,7 @@
  * @property {string} output_partitioning
  * @property {string[]} output_keys
  * @property {string[]} output_layout
+ * @property {{exchange: string, distribution: string, partitions: number}} [serves]
  * @property {Operator} plan
  * @property {StageStats} [stats]
  */
@@ -55,7 +103,8 @@
  * @property {string} name
  * @property {string} detail
  * @property {Operator[]} children
- * @property {{rows: number, cpu_ms: number, notes?: string[]}} [stats]
+ * @property {number} estimated_rows
+ * @property {{rows: number, cpu_ms: number, spilled_bytes: number, notes?: string[]}} [stats]
  */
 
 /**
@@ -65,7 +114,10 @@
  * @property {number} busy_ms
  * @property {number} waiting_for_core_ms
  * @property {number} blocked_on_input_ms
+ * @property {number} waiting_for_storage_ms
+ * @property {number} waiting_for_filters_ms
  * @property {number} blocked_on_output_ms
+ * @property {number} spilled_bytes
  * @property {number} output_rows
  * @property {number} output_pages
  * @property {number} output_bytes
@@ -85,6 +137,11 @@
  * @typedef {object} TaskStats
  * @property {number} task
  * @property {string} node
+ * @property {number} busy_ms
+ * @property {number} waiting_for_core_ms
+ * @property {number} spilled_bytes
+ * @property {number} peak_memory_bytes
+ * @property {number} input_rows
  * @property {number} output_rows
  * @property {number} output_bytes
  * @property {number} network_bytes
@@ -98,6 +155,7 @@
  * @property {string} name
  * @property {string} url
  * @property {"active" | "draining" | "unreachable"} state
+ * @property {number | null} silent_ms For how long its heartbeats have been overdue.
  * @property {number} cores
  * @property {string} version
  * @property {number} tasks
@@ -110,6 +168,15 @@
  */
 
 /**
+ * @typedef {object} GoneWorker
+ * @property {string} name
+ * @property {string} url
+ * @property {"lost" | "drained"} state
+ * @property {number} at_ms
+ * @property {string | null} reason
+ */
+
+/**
  * @typedef {object} Exchange
  * @property {string} name
  * @property {string} distribution
@@ -119,6 +186,8 @@
  * @property {number} buffer_limit_bytes
  * @property {number} buffered_bytes
  * @property {string | null} error
+ * @property {Record<string, number>} states
+ * @property {number[]} attention The partitions that failed or are not being read, worst first.
  * @property {Partition[]} partitions
  */
 
@@ -127,6 +196,9 @@
  * @property {number} partition
  * @property {string} node
  * @property {string} state
+ * @property {string | null} error
+ * @property {number} idle_ms
+ * @property {string | null} reader The address of its latest reader.
  * @property {number} readers
  * @property {number} rows_in
  * @property {number} rows_out
@@ -169,11 +241,17 @@ const get = async (path) => (await request(path)).json();
 /** @returns {Promise<Cluster>} */
 export const getCluster = () => get("cluster");
 
-/** @returns {Promise<QuerySummary[]>} */
-export const getQueries = async () => (await get("queries")).queries;
+/**
+ * @param {string} wanted Text that each must have; all have the empty text.
+ * @returns {Promise<QuerySummary[]>}
+ */
+export async function getQueries(wanted) {
+  const search = wanted ? `?${new URLSearchParams({ q: wanted })}` : "";
+  return (await get(`queries${search}`)).queries;
+}
 
-/** @returns {Promise<Worker[]>} */
-export const getWorkers = async () => (await get("workers")).workers;
+/** @returns {Promise<{workers: Worker[], gone: GoneWorker[]}>} */
+export const getWorkers = () => get("workers");
 
 /** @returns {Promise<Exchange[]>} */
 export const getExchanges = async () => (await get("exchanges")).exchanges;

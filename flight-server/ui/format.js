@@ -1,4 +1,4 @@
-// Numbers as short text, with their units.
+// Numbers as short text with their units, and other small matters of wording.
 
 const grouped = new Intl.NumberFormat("en");
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
@@ -26,11 +26,12 @@ export const percent = (share) => `${Math.round(share * 100)}%`;
  */
 export const ratio = (part, whole) => (whole > 0 ? part / whole : 0);
 
-/** @param {number} n */
+/** Three digits, as EXPLAIN writes them. @param {number} n */
 export function bytes(n) {
   let unit = 0;
-  for (; n >= 1023.5 && unit < BYTE_UNITS.length - 1; unit++) n /= 1024;
-  return `${n.toFixed(unit === 0 || n >= 99.95 ? 0 : 1)} ${BYTE_UNITS[unit]}`;
+  for (; n >= 1024 && unit < BYTE_UNITS.length - 1; unit++) n /= 1024;
+  const decimals = unit === 0 || n >= 100 ? 0 : n >= 10 ? 1 : 2;
+  return `${n.toFixed(decimals)} ${BYTE_UNITS[unit]}`;
 }
 
 /** @param {number} ms */
@@ -60,3 +61,14 @@ export function clock(epochMs) {
  * @param {string[]} keys
  */
 export const distribution = (kind, keys) => (keys.length ? `${kind} [${keys.join(", ")}]` : kind);
+
+/** A clause of the server's as a sentence of its own. @param {string} clause */
+export function sentence(clause) {
+  const stop = clause.endsWith(".") ? "" : ".";
+  // A node's name keeps its case.
+  if (/^\w+-\d/.test(clause)) return clause + stop;
+  return clause.charAt(0).toUpperCase() + clause.slice(1) + stop;
+}
+
+/** Orders worker-2 before worker-10. */
+export const byName = new Intl.Collator("en", { numeric: true }).compare;

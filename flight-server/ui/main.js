@@ -1,5 +1,5 @@
-// Picks the page that the address names, keeps it fresh, and says so when the server is out of
-// reach. What a page shows is its own business.
+// Picks the page that the address names, keeps it fresh, and says so when the server drains or is
+// out of reach. What a page shows is its own business.
 
 /** @import {Cluster} from "./api.js" */
 /** @import {Child} from "./dom.js" */
@@ -38,12 +38,12 @@ let timer = 0;
 function route() {
   const [path = "", search] = location.hash.replace(/^#\/?/, "").split("?");
   const [section, id] = path.split("/");
-  if (section === "queries" && id) {
-    return queryPage(decode(id), new URLSearchParams(search).get("fragment"), draw);
-  }
-  if (section === "" || section === "queries") return queriesPage(draw);
+  const parameters = new URLSearchParams(search);
+  if (section === "queries" && id) return queryPage(decode(id), parameters.get("fragment"), draw);
+  if (section === "" || section === "queries")
+    return queriesPage(parameters.get("q") ?? "", refresh);
   if (section === "workers") return workersPage();
-  if (section === "exchanges") return exchangesPage(draw);
+  if (section === "exchanges") return exchangesPage(id ? decode(id) : null, draw);
   const view = () => empty("No such page", h("a", { href: "#/" }, "See the queries"));
   return { title: "No such page", tab: "", load: async () => {}, view };
 }
@@ -89,7 +89,11 @@ function draw() {
   ]);
   fill("server", cluster && serverLine(cluster));
   const age = loaded ? ` This page shows what it last said, at ${clock(refreshedAtMs)}.` : "";
-  fill("outage", outage && h("p", {}, h("strong", {}, outage), `${age} Retrying…`));
+  const isDraining = cluster?.state === "draining";
+  const why = isDraining ? " It was draining." : "";
+  fill("outage", outage && h("p", {}, h("strong", {}, outage), `${why}${age} Retrying…`));
+  fill("draining", isDraining && !outage && drainingNotice());
+  document.body.classList.toggle("draining", isDraining);
   fill("page", loaded && cluster && h("div", { key: page.title }, page.view(cluster)));
 }
 
@@ -111,6 +115,11 @@ function tab(title, href, count) {
   return h("a", { href, "aria-current": page.tab === title && "page" }, title, tally);
 }
 
+function drainingNotice() {
+  const meaning = " It takes no new queries, and stops when those that run have ended.";
+  return h("p", {}, h("strong", {}, "The server is draining."), meaning);
+}
+
 /** @param {Cluster} cluster */
 function serverLine({ url, version, uptime_ms }) {
   return [
@@ -125,6 +134,7 @@ addEventListener("hashchange", () => {
   draw();
   refresh();
 });
+addEventListener("resize", draw);
 document.addEventListener("visibilitychange", () => {
   if (!document.hidden) refresh();
 });

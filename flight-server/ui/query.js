@@ -1,59 +1,41 @@
-// The page of one query: its verdict, its SQL, the stage tree and the selected stage.
+// The page of one query: its verdict, its SQL, its stages, the selected stage and the timeline.
 
 /** @import {Query} from "./api.js" */
-/** @import {Layout} from "./layout.js" */
+/** @import {Child} from "./dom.js" */
 /** @import {Page} from "./main.js" */
-/** @import {Unit} from "./stage.js" */
 import { getQuery, isLive, killQuery } from "./api.js";
 import { h } from "./dom.js";
 import { bytes, clock, duration, exact, percent } from "./format.js";
-import { layOut } from "./layout.js";
 import { highlight } from "./sql.js";
 import { stagePanel } from "./stage.js";
-import { stageTree } from "./tree.js";
-import { badge, empty, facts, failure, heading, panel } from "./widgets.js";
+import { stagesPanel } from "./stages.js";
+import { timelinePanel } from "./timeline.js";
+import { outcomePanels } from "./verdict.js";
+import { panToSelected } from "./viewport.js";
+import { badge, empty, facts, failure, heading, panel, reveal } from "./widgets.js";
 
-/** A tree with more rows is taller than the window, so the stage's panel follows the scrolling. */
-const MOST_ROWS_IN_VIEW = 6;
-
-const LEGEND = [
-  ["busy", "Working"],
-  ["starved", "Waiting for input"],
-  ["backpressured", "Waiting for room in its output buffer"],
-  ["finished", "Has produced all its rows"],
-];
-
-/** @param {Query} query */
-function outcome({ state, error, verdict }) {
-  if (error) {
-    const title = state === "cancelled" ? "Cancelled" : "Error";
-    return panel({ class: "error", "data-state": state }, title, null, failure(error));
-  }
-  if (!verdict) {
-    return panel({ class: "verdict" }, "Verdict", null, h("p", { class: "muted" }, "None."));
-  }
-  const [headline, ...reasons] = verdict.text.split(". ");
-  return panel(
-    { class: "verdict", "data-bottleneck": verdict.bottleneck },
-    headline,
-    null,
-    h("p", {}, reasons.join(". ")),
-    verdict.skew.map((text) => h("p", {}, h("span", { class: "tag" }, "skew"), " ", text)),
-  );
-}
+/** A statement with more lines or letters than these may not fit its panel. */
+const FEW_LINES = 2;
+const FEW_CHARS = 100;
 
 /** @param {Query} query */
 function totals(query) {
-  /** @type {[string, string][]} */
-  const retried = query.attempt > 1 ? [["Attempt", exact(query.attempt)]] : [];
-  return facts([
+  const { exchange, attempt, task_retries } = query;
+  /** @type {[string, Child][]} */
+  const entries = [
     ["Started", clock(query.started_at_ms)],
     ["Elapsed", duration(query.elapsed_ms)],
     ["Scanned", query.progress === null ? "–" : percent(query.progress)],
-    ["Rows to the client", exact(query.rows)],
+    [exchange === null ? "Rows to the client" : "Rows to the exchange", exact(query.rows)],
     ["Network", bytes(query.network_bytes)],
-    ...retried,
-  ]);
+  ];
+  if (exchange !== null) {
+    const href = `#/exchanges/${encodeURIComponent(exchange)}`;
+    entries.push(["Exchange", h("a", { class: "clip", href, title: exchange }, exchange)]);
+  }
+  if (attempt > 1) entries.push(["Attempt", exact(attempt)]);
+  if (task_retries > 0) entries.push(["Task retries", exact(task_retries)]);
+  return facts(entries);
 }
 
 /**
@@ -67,24 +49,27 @@ export function queryPage(id, fragmentInAddress, redraw) {
   /** @type {Query | null} */
   let query = null;
   let selected = fragmentInAddress === null ? null : Number(fragmentInAddress);
-  /** @type {Unit} */
-  let unit = "rows";
+  let showsAllSql = false;
   /** @type {"offered" | "confirming" | "sent"} */
   let kill = "offered";
   /** @type {string | null} */
   let killError = null;
+  const outcome = outcomePanels(showStage, redraw);
+  const allStages = stagesPanel(select, redraw);
+  const oneStage = stagePanel(redraw);
 
   /** @param {number} fragment */
   function select(fragment) {
     selected = fragment;
     history.replaceState(null, "", `#/${path}?fragment=${fragment}`);
     redraw();
+    panToSelected();
   }
 
-  /** @param {Unit} choice */
-  function setUnit(choice) {
-    unit = choice;
-    redraw();
+  /** @param {number} fragment @param {string} [part] */
+  function showStage(fragment, part = "") {
+    select(fragment);
+    reveal(`.detail ${part}`);
   }
 
   /** @param {typeof kill} step */
@@ -118,11 +103,20 @@ export function queryPage(id, fragmentInAddress, redraw) {
     ];
   }
 
-  /**
-   * @param {Query} query
-   * @param {Layout} layout
-   */
-  function stages(query, layout) {
+  /** @param {Query} query */
+  function sqlPanel({ sql }) {
+    const onclick = () => {
+      showsAllSql = !showsAllSql;
+      redraw();
+    };
+    const isLong = sql.length > FEW_CHARS || sql.split("\n").length > FEW_LINES;
+    const toggle = h("button", { class: "link", onclick }, showsAllSql ? "Collapse" : "Expand");
+    const text = h("pre", { tabindex: 0 }, highlight(sql));
+    return panel({ class: "sql", "data-expanded": showsAllSql }, "SQL", isLong && toggle, text);
+  }
+
+  /** @param {Query} query */
+  function stages(query) {
     const root = query.fragments[0];
     if (!root) {
       return query.state === "queued"
@@ -130,25 +124,15 @@ export function queryPage(id, fragmentInAddress, redraw) {
         : empty("No stages", "This statement has no distributed plan.");
     }
     // Chosen once: a panel that followed a changing verdict would jump while it is being read.
-    selected ??= query.verdict?.fragment ?? root.id;
-    const fragment = query.fragments.find(({ id }) => id === selected) ?? root;
-    const tree = stageTree(query, layout, fragment.id, select);
-    const legend = LEGEND.map(([state = "", title]) => h("span", { title }, badge(state)));
+    selected ??= query.fragments.find((it) => it.serves)?.id ?? query.verdict?.fragment ?? root.id;
+    const fragment = query.fragments[selected] ?? root;
+    const { panel, isWide } = allStages(query, fragment);
     return h(
       "div",
-      {
-        class: "stages",
-        "data-tall": layout.rows > MOST_ROWS_IN_VIEW,
-        "--columns": layout.columns,
-      },
-      panel(
-        { class: "graph" },
-        "Stages",
-        legend,
-        h("div", { class: "scroll" }, tree),
-        h("p", { class: "hint" }, "Data flows upward. Each gauge is a stage's output buffer."),
-      ),
-      stagePanel(query, fragment, unit, setUnit),
+      { class: "stages", "data-wide": isWide },
+      panel,
+      oneStage(query, fragment),
+      timelinePanel(query, fragment.id, select),
     );
   }
 
@@ -161,13 +145,16 @@ export function queryPage(id, fragmentInAddress, redraw) {
     }
     const json = h("a", { class: "button", href: `api/${path}` }, "JSON");
     const actions = h("div", { class: "actions" }, json, isLive(query) && killButtons());
-    const layout = layOut(query.fragments);
-    const sql = panel({ class: "sql" }, "SQL", null, h("pre", {}, highlight(query.sql)));
     return [
       heading(title, badge(query.state), totals(query), actions),
       killError && failure(killError),
-      h("div", { class: "summary", "--columns": layout.columns }, outcome(query), sql),
-      stages(query, layout),
+      h(
+        "div",
+        { class: "summary" },
+        h("div", { class: "outcome" }, outcome(query)),
+        sqlPanel(query),
+      ),
+      stages(query),
     ];
   }
 

@@ -11,6 +11,50 @@ const NEARLY_FULL = 0.8;
 export const badge = (state) => h("span", { class: "badge", "data-state": state }, state);
 
 /**
+ * @param {string} text
+ * @param {"warning"} [kind]
+ */
+export const tag = (text, kind) => h("span", { class: kind ? `tag ${kind}` : "tag" }, text);
+
+/**
+ * Buttons of which one is pressed.
+ * @template {string} Option
+ * @param {Option[]} options
+ * @param {string} chosen
+ * @param {(option: Option) => void} choose
+ */
+export function choice(options, chosen, choose) {
+  const buttons = options.map((option) => {
+    const pressed = String(option === chosen);
+    return h("button", { "aria-pressed": pressed, onclick: () => choose(option) }, option);
+  });
+  return h("div", { key: options.join(), class: "switch" }, buttons);
+}
+
+/**
+ * @param {string} label
+ * @param {string} value
+ * @param {(text: string) => void} change
+ */
+export function searchBox(label, value, change) {
+  /** @param {Event} event */
+  const oninput = (event) => change(/** @type {HTMLInputElement} */ (event.target).value);
+  const names = { placeholder: label, "aria-label": label };
+  return h("input", { type: "search", maxlength: 500, value, oninput, ...names });
+}
+
+/** Scrolls to a part of the page, and has the keyboard go on from there. @param {string} selector */
+export function reveal(selector) {
+  const element = document.querySelector(selector);
+  if (!(element instanceof HTMLElement)) return;
+  element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+  const { top, height } = element.getBoundingClientRect();
+  const isInView = top > 0 && top + Math.min(height, innerHeight / 2) <= innerHeight;
+  if (!isInView) element.scrollIntoView({ block: height > innerHeight / 2 ? "start" : "center" });
+}
+
+/**
  * A bar with its reading beside it. A buffer may pass its limit by a page; the bar stops at full.
  * @param {string} label Its name for a screen reader.
  * @param {number} share
@@ -40,13 +84,13 @@ export function gauge(label, share, { text, peak = 0, warns = true } = {}) {
  * @template Row
  * @param {Column<Row>[]} columns
  * @param {Row[]} rows
- * @param {(row: Row) => string | number} keyOf
+ * @param {(row: Row, index: number) => Props} propsOf Of a row, with its `key`.
  */
-export function table(columns, rows, keyOf) {
+export function table(columns, rows, propsOf) {
   const titles = columns.map(([title, kind]) => h("th", { class: kind, scope: "col" }, title));
-  const body = rows.map((row) => {
+  const body = rows.map((row, index) => {
     const cells = columns.map(([, kind, cell]) => h("td", { class: kind }, cell(row)));
-    return h("tr", { key: keyOf(row) }, cells);
+    return h("tr", propsOf(row, index), cells);
   });
   const parts = [h("thead", {}, h("tr", {}, titles)), h("tbody", {}, body)];
   return h("div", { class: "scroll" }, h("table", { class: "rows" }, parts));
@@ -91,6 +135,10 @@ export function empty(title, advice, command) {
 /** @param {string} id */
 export const queryLink = (id) =>
   h("a", { class: "mono", href: `#/queries/${encodeURIComponent(id)}` }, id);
+
+/** The server's own text, with each query's id in it as a link. @param {string} text */
+export const withQueryLinks = (text) =>
+  text.split(/\b(q\d+_[0-9a-f]+)\b/).map((part, i) => (i % 2 ? queryLink(part) : part));
 
 /** @param {string} message */
 export const failure = (message) => h("pre", { class: "failure" }, message);
