@@ -3,19 +3,19 @@
 import base64
 import json
 import re
-import shutil
 from contextlib import contextmanager
 
+import browsing
 import pyarrow as pa
 import pyarrow.flight as flight
 import pyarrow.parquet as pq
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from browsing import MARKUP, UI, stage, visiting
+from playwright.sync_api import expect
 from support import DEADLINE_SECONDS, Cluster, eventually, execute
 from watched import NARROW_WINDOW
 
 ROWS = 48_000
-UI = ["--ui", "127.0.0.1:0"]
 SETTINGS = [
     "SET flightx.min_split_size = '0'",
     "SET flightx.drivers = '2'",
@@ -27,10 +27,9 @@ SETTINGS = [
 ]
 # Far more bytes than the buffers and the HTTP/2 windows hold.
 JOIN = "SELECT name, p FROM facts JOIN dim USING (g)"
-MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 TOKEN = "a-token-nobody-may-see"
 
-expect.set_options(timeout=DEADLINE_SECONDS * 1000)
+browser = browsing.browser
 
 
 @pytest.fixture(scope="module")
@@ -54,39 +53,6 @@ def server(data):
         yield cluster.serve("--data", data, "--table", f"<b>bold={data}/dim.parquet", *UI)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert path, "these tests need Chromium on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
-
-
-@contextmanager
-def visiting(browser, node, **options):
-    """A page that must not throw, break its policy, open a dialog, or ask anyone but `node`."""
-    faults = []
-
-    def route(route):
-        if route.request.url.startswith(node.ui + "/"):
-            route.continue_()
-        else:
-            faults.append(f"fetched {route.request.url}")
-            route.abort()
-
-    with browser.new_context(base_url=node.ui, **options) as context:
-        context.set_default_timeout(DEADLINE_SECONDS * 1000)
-        context.route("**/*", route)
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-        yield page
-        assert not re.search(r"\b(undefined|NaN|null)\b", page.inner_text("body"))
-        context.unroute_all(behavior="ignoreErrors")
-    assert faults == []
-
-
 @pytest.fixture
 def page(browser, server):
     with visiting(browser, server) as page:
@@ -106,10 +72,6 @@ def paused(server, query, *settings):
             yield json.loads(info.app_metadata)["query_id"], reader
         finally:
             reader.cancel()
-
-
-def stage(page, fragment):
-    return page.locator(f'.stage[data-fragment="{fragment}"]')
 
 
 def label_of(rows):
@@ -166,12 +128,16 @@ def test_the_stages_of_a_live_query_clear_when_its_reader_catches_up(page, serve
         badges, full = page.locator(".stage .badge"), page.locator(".stage [data-full]")
         expect(badges).to_have_text(["backpressured"] * 2)
         expect(full).to_have_count(2)
+        verdict = page.locator(".verdict h2")
+        expect(verdict).to_have_text("The client is the bottleneck")
 
         rows = 0
         while rows < ROWS - 128:  # The filter may hold back a last, short batch.
             rows += reader.read_chunk().data.num_rows
         expect(badges).to_have_text(["starved", "busy"])
         expect(full).to_have_count(0)
+        expect(verdict).to_have_text("Fragment 1 is the bottleneck")
+        expect(page.locator(".verdict .aside")).to_contain_text("Over the last 3.0 s")
         expect(page.locator(".heading .badge")).to_have_text("running")
 
 

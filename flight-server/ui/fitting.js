@@ -32,7 +32,7 @@ import { cutUp, forestOf } from "./layout.js";
  */
 
 /** @type {Size} */
-const ROOMY = { name: "roomy", card: 90, gap: 42, sink: 28, narrowest: 210, widest: 270 };
+const ROOMY = { name: "roomy", card: 90, gap: 40, sink: 28, narrowest: 210, widest: 270 };
 /** @type {Size} */
 const DENSE = { name: "dense", card: 68, gap: 34, sink: 24, narrowest: 176, widest: 270 };
 /** @type {Size} */

@@ -11,9 +11,11 @@ const PLUMBING = /^(Remote|Local|Project|Filter|CollectKeys|RuntimeFilter)/;
  * @param {Query} query
  * @param {Fragment} fragment
  */
-export function stateOf(query, { stats }) {
+export function stateOf(query, { id, tasks, stats }) {
   if (isLive(query)) return stats?.state ?? "pending";
-  return query.state === "finished" ? "finished" : "stopped";
+  if (query.state === "finished") return "finished";
+  const done = query.timeline.filter((span) => span.fragment === id && span.state === "finished");
+  return new Set(done.map(({ task }) => task)).size === tasks ? "finished" : "stopped";
 }
 
 /**

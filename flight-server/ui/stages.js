@@ -35,7 +35,7 @@ export function stagesPanel(select, redraw) {
   let form = "Graph";
   /** @type {"Plan order" | "Most work"} */
   let order = "Plan order";
-  /** @type {{key: string, fitted: ReturnType<typeof fit>} | null} */
+  /** @type {{key: string, isMeasured: boolean, fitted: ReturnType<typeof fit>} | null} */
   let latest = null;
 
   /**
@@ -47,10 +47,11 @@ export function stagesPanel(select, redraw) {
     const page = /** @type {HTMLElement} */ (document.getElementById("page"));
     const above = page.querySelector(".summary");
     const shape = query.fragments.map(({ sources }) => sources);
-    const key = JSON.stringify([shape, isLive(query), innerWidth, innerHeight, Boolean(above)]);
-    if (latest?.key === key) return latest.fitted;
-    // What is above can be measured only once it has been drawn.
-    if (!above) queueMicrotask(redraw);
+    const key = JSON.stringify([shape, isLive(query), innerWidth, innerHeight]);
+    if (latest?.key === key && latest.isMeasured) return latest.fitted;
+    // What is above can be measured only once it has been drawn, so this is done twice.
+    const isMeasured = latest?.key === key;
+    if (!isMeasured) queueMicrotask(redraw);
     const top = above ? above.getBoundingClientRect().bottom + scrollY : 0;
     const isStacked = innerWidth < NARROWEST_SIDE_BY_SIDE;
     const free = innerHeight - (isStacked ? 0 : top) - AROUND_THE_GRAPH;
@@ -58,7 +59,8 @@ export function stagesPanel(select, redraw) {
     const pageWidth = page.clientWidth - 2 * parseFloat(getComputedStyle(page).paddingLeft);
     /** @param {number} share */
     const room = (share) => ({ width: Math.floor(pageWidth * share) - 2 * MARGIN - 4, height });
-    latest = { key, fitted: fit(query.fragments, room(isStacked ? 1 : SHARE_BESIDE), room(1)) };
+    const beside = room(isStacked ? 1 : SHARE_BESIDE);
+    latest = { key, isMeasured, fitted: fit(query.fragments, beside, room(1)) };
     return latest.fitted;
   }
 
