@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times one shuffled epoch over Parquet, with flightx and with Ray Data. Needs Linux.
 
-Each side reads every column of the files, shuffles all rows, and splits them evenly among the same
+Each side reads every column of the files, shuffles all rows, and splits them among the same
 number of consumer processes, which take them as Arrow batches. Ray Data uses `random_shuffle` and
 `streaming_split`. Both clusters and their consumers are started and warmed up beforehand, and the
 files are in the page cache. Memory is the peak of the summed PSS of all of a side's processes,

@@ -26,6 +26,7 @@ _UPLOAD_MODES: dict[str, _wire.Fields] = {
     "replace": {1: 1, 2: 3},
 }
 _EXCHANGE_DEFAULTS: dict[str, OptionValue] = {"retain": True, "serve_from": "workers"}
+_WITH_ITS_CONNECTION = "was dropped when its connection was closed"
 
 
 def connect(
@@ -61,8 +62,8 @@ class Connection:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._pid = os.getpid()
-        self._unnamed: list[Exchange] = []
-        self._named: list[Exchange] = []
+        # Each exchange that was made or found here, and whether closing drops it.
+        self._exchanges: dict[Exchange, bool] = {}
         # Stops the nodes that were started for this connection.
         self._nodes: ExitStack | None = None
         self.ui_url: str | None = None
@@ -147,7 +148,7 @@ class Connection:
         """The shards of an exchange that exists. It waits until that has its columns."""
         exchange = Exchange(name, self._session, None)
         shards = self._shards_of(exchange)
-        self._named.append(exchange)
+        self._remember(exchange, is_own=False)
         return shards
 
     def _create_exchange(
@@ -167,8 +168,14 @@ class Connection:
             message = _text.with_lines_shifted(str(error), head.count("\n") + 1)
             raise Error(message, error.code) from None
         exchange = Exchange(own_name, self._session, statement)
-        (self._unnamed if name is None else self._named).append(exchange)
+        self._remember(exchange, is_own=name is None)
         return exchange
+
+    def _remember(self, exchange: Exchange, is_own: bool) -> None:
+        for known in list(self._exchanges):
+            if known.ended:
+                self._exchanges.pop(known, None)
+        self._exchanges[exchange] = is_own
 
     def _shards_of(self, exchange: Exchange) -> Shards:
         client = self._session.client
@@ -189,13 +196,14 @@ class Connection:
                 # Whatever a server that does not answer still holds will expire there.
                 with suppress(Exception):
                     in_background(self._free_on_server).result(PROMPT_SECONDS)
-            for exchange in self._unnamed + (self._named if self._nodes else []):
-                message = f"the exchange '{exchange.name}' ended when its connection was closed"
-                exchange.ended = exchange.ended or Error(message, "NOT_FOUND")
+            for exchange, is_own in list(self._exchanges.items()):
+                if is_own or self._nodes:
+                    exchange.note_end(_WITH_ITS_CONNECTION)
 
     def _free_on_server(self) -> None:
-        for exchange in self._unnamed:
-            exchange.drop("was dropped when its connection was closed")
+        for exchange, is_own in list(self._exchanges.items()):
+            if is_own:
+                exchange.drop(_WITH_ITS_CONNECTION)
         self._session.unchecked_client().act("CloseSession")
 
     def __enter__(self) -> "Connection":

@@ -13,6 +13,7 @@ import pyarrow.flight as flight
 
 _WRAPPED = re.compile(r"(?:Flight|gRPC) ([^,]*?),? with message: (.*)", re.DOTALL)
 _DEBUG_TEXT = re.compile(r"\. (?:gRPC client debug context|Client context): .*", re.DOTALL)
+_BROKEN = ("Stream removed", "Socket closed", "recvmsg", "sendmsg", "ping timeout")
 _CODES = {
     "invalid argument": "INVALID_ARGUMENT",
     "not found": "NOT_FOUND",
@@ -66,6 +67,8 @@ def translated(url: str) -> Iterator[None]:
         code = next((code for words, code in _CODES.items() if words in kind), "UNKNOWN")
         if code == "UNAVAILABLE" and message.startswith(("failed to connect", "errors resolving")):
             message = f"cannot reach {url}: {message.split('last error: ')[-1]}"
+        elif code == "UNAVAILABLE" and message.startswith(_BROKEN):
+            message = f"the connection to {url} broke: {message}"
         raise Error(message, code) from None
 
 

@@ -109,11 +109,13 @@ class Client:
         return self._jar.cookie
 
     def _options(self, seconds: float | None = None) -> flight.FlightCallOptions:
-        headers = []
+        # Otherwise a server behind a proxy must assume that a setting would be lost.
+        cookies = "flightx_keeps_cookies=1"
+        if self.cookie:
+            cookies += f"; {_COOKIE}{self.cookie}"
+        headers = [(b"cookie", cookies.encode())]
         if self.address.token:
             headers.append((b"authorization", f"Bearer {self.address.token}".encode()))
-        if self.cookie:
-            headers.append((b"cookie", f"{_COOKIE}{self.cookie}".encode()))
         return flight.FlightCallOptions(timeout=seconds, headers=headers)
 
     def info(self, descriptor: Descriptor) -> Info:
@@ -121,7 +123,7 @@ class Client:
             info = self._client.get_flight_info(_descriptor(descriptor), self._options())
         notes = json.loads(info.app_metadata or "{}")
         return Info(
-            schema=info.schema,
+            schema=_without_driver_notes(info.schema),
             endpoints=[_endpoint(endpoint) for endpoint in info.endpoints],
             query_id=notes.get("query_id"),
             is_plan=notes.get("plan", False),
@@ -188,6 +190,16 @@ def _descriptor(descriptor: Descriptor) -> flight.FlightDescriptor:
     if isinstance(descriptor, bytes):
         return flight.FlightDescriptor.for_command(descriptor)
     return flight.FlightDescriptor.for_path(*descriptor)
+
+
+def _without_driver_notes(schema: pa.Schema) -> pa.Schema:
+    """Flight SQL describes each column for JDBC, in metadata that is not the user's."""
+    fields = []
+    for column in schema:
+        metadata = column.metadata or {}
+        kept = {key: it for key, it in metadata.items() if not key.startswith(b"ARROW:FLIGHT:SQL:")}
+        fields.append(column.with_metadata(kept) if kept else column.remove_metadata())
+    return pa.schema(fields, schema.metadata)
 
 
 def _endpoint(endpoint: flight.FlightEndpoint) -> Endpoint:

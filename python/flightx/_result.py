@@ -90,7 +90,11 @@ class Result(Rows):
 
     def _read(self, info: Info) -> Batches:
         for endpoint in info.endpoints:
-            yield from self._read_endpoint(endpoint)
+            with closing(self._read_endpoint(endpoint)) as batches:
+                for batch in batches:
+                    # The stream's schema still has the metadata for drivers.
+                    columns = batch.columns
+                    yield pa.record_batch(columns, schema=self.schema) if columns else batch
 
     def _read_endpoint(self, endpoint: Endpoint) -> Batches:
         session = self._session

@@ -71,7 +71,7 @@ class Session:
             raise error.with_traceback(None)
         info = answer.result()
         for warning in info.warnings:
-            warnings.warn(warning, stacklevel=3)
+            warnings.warn(warning, stacklevel=4)
         return info
 
     def progress(self, statement: "Statement | None") -> AbstractContextManager[object]:

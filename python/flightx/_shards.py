@@ -4,6 +4,7 @@ A shard holds an address and a ticket, and connects only when it is read. It cou
 after a broken connection it asks for the rest with `?from=`.
 """
 
+import os
 import re
 import time
 import uuid
@@ -55,7 +56,11 @@ class Exchange:
         if not self.ended:
             sql = f"DROP EXCHANGE IF EXISTS {quoted_name(self.name)}"
             new_client(self.address).info(sql.encode())
-            self.ended = Error(f"the exchange '{self.name}' {how}", "NOT_FOUND")
+            self.note_end(how)
+
+    def note_end(self, how: str) -> None:
+        """Its readers in this process then fail at once, since the server may be gone."""
+        self.ended = self.ended or Error(f"the exchange '{self.name}' {how}", "NOT_FOUND")
 
 
 class _Patience:
@@ -193,10 +198,13 @@ class Shards(Rows, Sequence[Shard]):
         return iter(self._shards)
 
     def __enter__(self) -> "Shards":
+        self._entered_by = os.getpid()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.drop()
+        # A forked child that exits passes through its parent's `with`.
+        if self._entered_by == os.getpid():
+            self.drop()
 
     def __repr__(self) -> str:
         columns = _display.printable(", ".join(f"{it.name} {it.type}" for it in self.schema))

@@ -26,6 +26,8 @@ def to_tensors(batch: pa.RecordBatch) -> dict[str, Any]:
 
 
 def _convert(column: pa.Array) -> Any:
+    if isinstance(column, pa.FixedShapeTensorArray) and not column.null_count:
+        return torch.from_numpy(np.array(column.to_numpy_ndarray()))
     if isinstance(column, pa.ExtensionArray) and _is_dense(column.type.storage_type):
         column = column.storage
     if _is_dense(column.type):

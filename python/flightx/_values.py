@@ -1,5 +1,6 @@
 """Python's values as Arrow's: the parameters of a statement, and the rows of an upload."""
 
+import datetime
 import decimal
 import enum
 import os
@@ -13,6 +14,8 @@ import pyarrow as pa
 from ._rows import Rows
 
 _MESSAGE_BYTES = 2 << 20
+# Those of numpy, pandas and Polars, which need not be installed.
+_COLUMN_TYPES = ("ndarray", "Series", "Index")
 
 
 def parameter_row(parameters: Iterable[object] | None) -> pa.RecordBatch | None:
@@ -27,7 +30,7 @@ def parameter_row(parameters: Iterable[object] | None) -> pa.RecordBatch | None:
             columns[f"${number}"] = _one_value(value)
         except (pa.ArrowException, OverflowError, TypeError) as error:
             kind = type(value).__name__
-            raise TypeError(f"parameter {number}, a {kind}, has no SQL type: {error}") from None
+            raise TypeError(f"parameter {number} ({kind}) has no SQL type: {error}") from None
     return pa.record_batch(columns) if columns else None
 
 
@@ -41,18 +44,30 @@ def _one_value(value: Any) -> pa.Array:
         if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):
             return pa.array(pandas.Series([value]))
     if type(value).__name__ in ("datetime64", "timedelta64"):
-        return pa.array(value.reshape(1))
+        # Arrow has only these units, and numpy gives the others as Python's own types.
+        if value.dtype.name.endswith(("[s]", "[ms]", "[us]", "[ns]")):
+            return pa.array(value.reshape(1))
+        value = value.item()
+    if isinstance(value, Mapping) and not all(isinstance(key, str) for key in value):
+        keys, items = pa.array(_plain(list(value))), pa.array(_plain(list(value.values())))
+        return pa.MapArray.from_arrays([0, len(value)], keys, items)
     return pa.array([_plain(value)])
 
 
-def _plain(value: object) -> object:
+def _plain(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return _plain(value.value)
     if isinstance(value, uuid.UUID | os.PathLike):
         return str(value)
     if isinstance(value, int) and not -(1 << 63) <= value < 1 << 63:
         return decimal.Decimal(value)
-    if isinstance(value, list | tuple | range | Set):
+    if isinstance(value, datetime.time) and value.tzinfo:
+        raise TypeError("a time of day cannot have a zone")
+    if isinstance(value, pa.Array | pa.ChunkedArray):
+        return value.to_pylist()
+    if type(value).__name__ == "ndarray" and not value.ndim:
+        return value[()]
+    if isinstance(value, list | tuple | range | Set) or type(value).__name__ in _COLUMN_TYPES:
         return [_plain(item) for item in value]
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
@@ -76,7 +91,10 @@ def batches_of(data: Any) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
             f"cannot upload a {type(data).__name__}: give a table or a frame with "
             "__arrow_c_stream__, or a dict of columns"
         )
-    reader = pa.RecordBatchReader.from_stream(data)
+    try:
+        reader = pa.RecordBatchReader.from_stream(data)
+    except pa.ArrowInvalid as error:
+        raise TypeError(f"cannot upload a {type(data).__name__} as a table: {error}") from None
     return reader.schema, reader
 
 

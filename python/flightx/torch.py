@@ -91,7 +91,8 @@ class Dataset(IterableDataset[Any]):
         self._rows_checksum = self._checksum()
 
         shape = (_RANKS_PER_MACHINE, _MAX_WORKERS, 3)
-        self._all_bookmarks = torch.zeros(shape, dtype=torch.int64, device="cpu").share_memory_()
+        self._all_bookmarks = torch.zeros(shape, dtype=torch.int64, device="cpu")
+        self._all_bookmarks.share_memory_()
         self._latest: _Iteration | None = None
         self._loaded_in_worker: dict[str, Any] | None = None
 

@@ -27,15 +27,17 @@ def fx():
         yield connection
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def ray_cluster():
+    """There is only one, since a process keeps the token of its first."""
     import ray
 
-    with tempfile.TemporaryDirectory() as home, pytest.MonkeyPatch.context() as patch:
+    with tempfile.TemporaryDirectory() as home:
         # Without this file, Ray asks the clouds' metadata addresses where it is.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        patch.setenv("HOME", home)
-        ray.init(address="local", num_cpus=2, include_dashboard=False, _temp_dir=home)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("HOME", home)
+            ray.init(address="local", num_cpus=2, include_dashboard=False, _temp_dir=home)
         yield
         ray.shutdown()
 

@@ -3,6 +3,7 @@
 import datetime as dt
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from dying import QUERY, ROWS, DyingShard
@@ -20,7 +21,7 @@ def test_types_that_spark_lacks_are_converted(fx, spark):
         "u64": (2**64 - 1, pa.uint64(), Decimal(2**64 - 1)),
         "a.b `c": ({"n": [2**32 - 1]}, unsigned, {"n": [2**32 - 1]}),
         "map": ([(1, 2)], pa.map_(pa.uint8(), pa.uint16()), [(1, 2)]),
-        "vector": ([1.5, 2], pa.list_(pa.float16(), 2), [1.5, 2]),
+        "vector": (np.float16([1.5, 2]), pa.list_(pa.float16(), 2), [1.5, 2]),
         "local": (MOMENT, pa.timestamp("ns"), MOMENT),
         "instant": (0, pa.timestamp("s", "Asia/Tokyo"), dt.datetime.fromtimestamp(0, dt.UTC)),
         "time": (MOMENT.time(), pa.time64("us"), "03:04:05.000006"),

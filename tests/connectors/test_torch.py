@@ -180,6 +180,7 @@ def test_columns_become_tensors_or_lists(fx):
         "number": pa.array([1, 2], pa.uint64()),
         "hole": [1.5, None],
         "vector": pa.array([[1, 2], [3, 4]], pa.list_(pa.float32(), 2)),
+        "image": pa.FixedShapeTensorArray.from_numpy_ndarray(torch.ones(2, 3, 4).numpy()),
         "tokens": [[1], None],
         "text": ["a", None],
     }
@@ -187,7 +188,7 @@ def test_columns_become_tensors_or_lists(fx):
     [batch] = dataset_of(fx.exchange("FROM kinds ORDER BY number", into=1), shuffle=False)
     assert batch["number"].dtype == torch.int64 and batch["hole"].isnan().tolist() == [False, True]
     assert batch["vector"].tolist() == [[1, 2], [3, 4]] and batch["text"] == ["a", None]
-    assert batch["tokens"] == [torch.tensor([1]), None]
+    assert batch["image"].shape == (2, 3, 4) and batch["tokens"] == [torch.tensor([1]), None]
 
     holes = fx.exchange("SELECT NULL::int AS hole", into=1)
     with pytest.raises(ValueError, match="'hole' cannot become a tensor: it has NULLs"):

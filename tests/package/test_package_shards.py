@@ -5,6 +5,7 @@ import pickle
 from concurrent.futures import ProcessPoolExecutor
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from package_support import output, values
 from support import free_port
@@ -185,6 +186,17 @@ def test_an_unreachable_worker_costs_no_rows_even_without_retain(cluster):
         [shard] = fx.exchange(WIDE, into=1, retain=False)
         with pytest.raises(flightx.Error, match="broke off at row .* retain"):
             read_with(shard, to_coordinator.cut)
+
+
+def test_under_task_retry_a_read_outlives_its_worker(cluster, tmp_path):
+    (tmp_path / "data").mkdir()
+    pq.write_table(pa.table({"value": range(WIDE_ROWS)}), tmp_path / "data/t.parquet")
+    spool = ["--spool", tmp_path / "spool", "--set", "retry=task", "--data", tmp_path / "data"]
+    to_coordinator, _, worker = behind_proxies(cluster, *spool)
+    with flightx.connect(to_coordinator.url) as fx:
+        [shard] = fx.exchange("SELECT value, repeat('x', 1000) AS filler FROM t", into=1)
+        cluster.worker(to_coordinator)
+        assert sorted(read_with(shard, worker.process.kill)) == list(range(WIDE_ROWS))
 
 
 def test_a_lost_worker_is_an_error(cluster):

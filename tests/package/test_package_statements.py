@@ -37,6 +37,12 @@ def test_a_result_in_every_form(fx):
     assert duckdb.from_arrow(fx.sql(query)).sum("value").fetchall() == [(3,)]
 
 
+def test_a_result_has_no_metadata_of_flight_sql(fx):
+    result = fx.sql("SELECT ? AS a", [1])
+    schemas = [result.schema, next(iter(result)).schema, result.to_arrow().schema]
+    assert [schema.field("a").metadata for schema in schemas] == [None] * 3
+
+
 def test_an_empty_result_has_its_columns(fx):
     result = fx.sql("SELECT 1 AS a WHERE false")
     assert pa.table(result).schema.names == result.to_polars().columns == ["a"]
@@ -76,6 +82,9 @@ def test_parameters_of_every_type(fx):
     changed = [((1, 2), [1, 2]), (np.array([1.0]), [1.0]), (pd.NA, None), (pd.NaT, None)]
     changed += [(Colour.RED, "red"), (identifier, str(identifier)), (pa.scalar(7, pa.uint8()), 7)]
     changed += [(np.datetime64("2024-01-02"), dt.date(2024, 1, 2)), (bytearray(b"a"), b"a")]
+    changed += [(pd.Series([1]), [1]), (pl.Series(["a"]), ["a"]), (pa.array([1]), [1])]
+    changed += [(np.ones((1, 2)), [[1, 1]]), (np.array(3), 3), ({1: "a"}, [(1, "a")])]
+    changed += [(np.timedelta64(1, "h"), dt.timedelta(hours=1))]
     for given, expected in [*zip(same, same, strict=True), *changed]:
         assert values(fx.sql("SELECT ? AS value", [given])) == [expected], given
 
@@ -83,7 +92,7 @@ def test_parameters_of_every_type(fx):
 def test_bad_parameters(fx):
     with pytest.raises(flightx.Error, match="has 2 parameters, but is bound to 1"):
         fx.sql("SELECT ?, ?", [1])
-    with pytest.raises(TypeError, match="parameter 2, a object"):
+    with pytest.raises(TypeError, match=r"parameter 2 \(object\)"):
         fx.sql("SELECT ?, ?", [1, object()])
     with pytest.raises(TypeError, match="not a str"):
         fx.sql("SELECT ?", "a")
