@@ -331,3 +331,24 @@ def test_the_demo_leaves_a_folder_of_other_files_alone(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     assert "notes.txt" in error("demo", "--dir", tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_output_sends_results_to_a_file_until_it_is_ended(tmp_path):
+    (tmp_path / "my rows.csv").write_text("older and longer than the result")
+    script = """
+        .format csv
+        SELECT 0 AS n;
+        .output 'my rows.csv'
+        SELECT value AS n FROM range(1000);
+        \\o rows.arrow
+        .format arrow
+        SELECT 'é' AS text;
+        .format csv
+        .output
+        SELECT 1 AS n;
+    """
+    assert output("sql", "-c", script).split() == [b"n", b"0", b"n", b"1"]
+    assert (tmp_path / "my rows.csv").read_text().split() == ["n", *map(str, range(1000))]
+    assert pa.ipc.open_stream(tmp_path / "rows.arrow").read_all().to_pylist() == [{"text": "é"}]
+    assert "cannot write no/such.csv" in error("sql", "-c", ".output no/such.csv")
+    assert "cannot write /dev/full" in error("sql", "-c", ".output /dev/full\nSELECT 1")

@@ -173,3 +173,14 @@ def test_a_shuffle_takes_the_top_rows(split):
     parts = split("PARTITION EVENLY INTO 2 SHUFFLE", "SELECT k FROM big ORDER BY id LIMIT 100")
     keys = sum(column(parts, "k"), [])
     assert sorted(keys) == list(range(100)) != keys
+
+
+@pytest.mark.parametrize("repeated", [0, 1, 300, 30_000])
+def test_a_shuffle_is_the_same_order_however_it_is_cut_and_whatever_repeats(split, repeated):
+    query = f"SELECT CASE WHEN id < {repeated} THEN id / 3 ELSE id END AS id FROM big"
+    [whole] = column(split("PARTITION EVENLY INTO 1 SHUFFLE SEED 7", query), "id")
+    parts = split("PARTITION EVENLY INTO 61 SHUFFLE SEED 7", query)
+    assert_even(parts)
+    assert sum(column(parts, "id"), []) == whole
+    assert Counter(whole) == Counter(n // 3 if n < repeated else n for n in range(ROWS))
+    assert np.mean(np.diff(whole) == 0) < 0.001

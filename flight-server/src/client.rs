@@ -28,7 +28,7 @@ use tonic::metadata::MetadataMap;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use crate::protocol::{COOKIE, Notes};
+use crate::protocol::{COOKIE, Notes, PROBE_COOKIE};
 use crate::security::{Tls, Token, Trust, authorized};
 use crate::{Error, Result, Security};
 
@@ -180,9 +180,11 @@ impl Client {
 
     fn request<T>(&self, message: T) -> Result<Request<T>> {
         let mut request = authorized(message, self.token.as_ref())?;
-        let cookie =
-            self.cookie.lock().as_ref().map(|cookie| format!("{COOKIE}={}", cookie.reveal()));
-        if let Some(cookie) = cookie.and_then(|cookie| cookie.parse().ok()) {
+        let cookie = match &*self.cookie.lock() {
+            Some(cookie) => format!("{COOKIE}={}", cookie.reveal()),
+            None => format!("{PROBE_COOKIE}=1"),
+        };
+        if let Ok(cookie) = cookie.parse() {
             request.metadata_mut().insert("cookie", cookie);
         }
         Ok(request)

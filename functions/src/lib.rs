@@ -9,6 +9,7 @@
 //! stable API.
 
 mod everyday;
+mod fingerprints;
 mod growing;
 mod hot_keys;
 mod kernel;

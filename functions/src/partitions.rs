@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, UInt16Array, make_comparator};
+use arrow::array::{Array, ArrayRef, AsArray, UInt16Array, make_comparator};
 use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::{DataType, Decimal128Type, Int64Type, UInt16Type};
 use arrow::row::{RowConverter, Rows, SortField};
@@ -13,12 +13,11 @@ use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::logical_expr::ColumnarValue;
 use flightx_exchange::MAX_LANES;
 use flightx_exchange::kernel::hash_rows;
-use twox_hash::XxHash3_128;
 
 use crate::kernel::Kernel;
 
-pub(crate) static KERNELS: [&Kernel; 6] =
-    [&BY_HASH, &BY_VALUE, &BY_POSITION, &BY_RANGE, &SORT_BYTES, &FINGERPRINT];
+pub(crate) static KERNELS: [&Kernel; 5] =
+    [&BY_HASH, &BY_VALUE, &BY_POSITION, &BY_RANGE, &SORT_BYTES];
 
 /// `(n, keys...)`: the partition that a HASH exchange gives the keys.
 static BY_HASH: Kernel = Kernel {
@@ -65,14 +64,6 @@ pub(crate) static SORT_BYTES: Kernel = Kernel {
     name: "sort_bytes",
     result_type: |_| Some(DataType::Binary),
     run: |args| Ok(ColumnarValue::Array(Arc::new(row_bytes(args)?.try_into_binary()?))),
-    is_strict: false,
-};
-
-/// `(values...)`: 126 bits that tell rows apart, whatever their encoding.
-static FINGERPRINT: Kernel = Kernel {
-    name: "row_fingerprint",
-    result_type: |_| Some(DataType::Decimal128(38, 0)),
-    run: fingerprint,
     is_strict: false,
 };
 
@@ -140,16 +131,9 @@ fn by_range(args: &[ColumnarValue]) -> Result<ColumnarValue> {
     }))
 }
 
-fn row_bytes(args: &[ColumnarValue]) -> Result<Rows> {
+pub(crate) fn row_bytes(args: &[ColumnarValue]) -> Result<Rows> {
     let columns = ColumnarValue::values_to_arrays(args)?;
     let ascending = SortOptions { descending: false, nulls_first: false };
     let field = |it: &ArrayRef| SortField::new_with_options(it.data_type().clone(), ascending);
     Ok(RowConverter::new(columns.iter().map(field).collect())?.convert_columns(&columns)?)
-}
-
-fn fingerprint(args: &[ColumnarValue]) -> Result<ColumnarValue> {
-    let rows = row_bytes(args)?;
-    let hashes = rows.iter().map(|row| (XxHash3_128::oneshot(row.data()) >> 2) as i128);
-    let hashes = Decimal128Array::from_iter_values(hashes).with_precision_and_scale(38, 0)?;
-    Ok(ColumnarValue::Array(Arc::new(hashes)))
 }

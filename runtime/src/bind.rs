@@ -16,7 +16,7 @@ use flightx_planner::plan::{Op, Plan, Runner, Step, is_understood};
 use crate::operators::{
     CollectKeys, Deal, ExchangeScan, KeepRows, KeptRows, LocalExchange, RemoteSource,
     RuntimeFilter, Serve, TableScan, TableWriter, clustered, decimals, grouping_sets, guard,
-    hash_join, like, range_join, running, window,
+    hash_join, key_sort, like, range_join, running, window,
 };
 use crate::resources::TaskResources;
 use crate::spool::SpoolInput;
@@ -70,7 +70,7 @@ impl<'a> Binder<'a> {
         if operator.is::<NestedLoopJoinExec>() {
             return range_join::sorted(operator);
         }
-        let operator = like::by_pieces(operator)?;
+        let operator = key_sort::by_places(like::by_pieces(operator)?);
         let operator = hash_join::spilling(self.resources, operator)?;
         let operator = window::spilling(self.resources, operator)?;
         let operator =

@@ -16,8 +16,8 @@ use futures::future::BoxFuture;
 use crate::clock::Clock;
 use crate::filters::{FilterBoard, KeyFilter};
 use crate::kept::KeptStore;
+use crate::key_sample::KeySample;
 use crate::memory::TaskMemory;
-use crate::sink::Sink;
 
 /// A task's only way to other tasks and to the scheduler.
 pub trait Host: Debug + Send + Sync {
@@ -78,6 +78,8 @@ pub struct TaskSetup {
     pub filters: Arc<FilterBoard>,
     /// Shared with the node's tasks of the query's other phases.
     pub kept: Arc<KeptStore>,
+    /// The shared subplans whose rows are not needed again once they have been read.
+    pub last_reads: Vec<usize>,
     /// After this a scan starts without its filters, and uses them from whenever they come.
     pub filter_wait: Duration,
 }
@@ -137,7 +139,7 @@ pub(crate) struct TaskResources {
     pub setup: TaskSetup,
     pub batch_rows: usize,
     pub clock: Arc<Clock>,
-    /// Where its rows really go, if it fills a home.
-    pub home: OnceLock<Arc<Sink>>,
+    /// If it fills a home: where its rows really go, and their keys.
+    pub home: OnceLock<(OutputBuffer, Arc<KeySample>)>,
     pub memory: Arc<TaskMemory>,
 }

@@ -27,7 +27,7 @@ pub(crate) struct Sink {
     pub buffer: OutputBuffer,
     /// The keys of a hash that are not columns already. They travel behind the others.
     computed_keys: Vec<Expr>,
-    pub keys: KeySample,
+    pub keys: Arc<KeySample>,
     node: String,
 }
 
@@ -37,7 +37,12 @@ impl Sink {
             Distribution::Hash { keys, .. } => KeySample::of(keys.to_vec()),
             _ => KeySample::default(),
         };
-        Self { buffer, computed_keys: Vec::new(), keys, node: resources.setup.node.clone() }
+        Self {
+            buffer,
+            computed_keys: Vec::new(),
+            keys: Arc::new(keys),
+            node: resources.setup.node.clone(),
+        }
     }
 
     /// A task's output buffer, with a lane for each consumer.
@@ -63,7 +68,7 @@ impl Sink {
     pub fn local(resources: &TaskResources, step: &Step, routing: Routing) -> Result<Self> {
         let builder = Self::builder(resources, step, routing, step.partitions())?;
         let builder = builder.local().limit_bytes(resources.setup.sizes.input_bytes);
-        Ok(Self { keys: KeySample::default(), ..Self::new(resources, builder, step)? })
+        Ok(Self { keys: Arc::default(), ..Self::new(resources, builder, step)? })
     }
 
     fn builder(

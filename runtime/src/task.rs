@@ -190,12 +190,15 @@ impl Task {
             Body::Live { plan, .. } => stats::of_operators(plan),
             Body::Ended(operators) => operators.clone(),
         };
-        let sink = self.resources.home.get().unwrap_or(&self.sink);
+        let (buffer, keys) = match self.resources.home.get() {
+            Some((buffer, keys)) => (buffer, keys),
+            None => (&self.sink.buffer, &self.sink.keys),
+        };
         TaskStats {
-            hot_keys: sink.keys.hottest(),
+            hot_keys: keys.hottest(),
             times: self.resources.clock.times(),
             peak_memory_bytes: self.resources.memory.peak_bytes(),
-            output: sink.buffer.stats().into(),
+            output: buffer.stats().into(),
             operators,
         }
     }

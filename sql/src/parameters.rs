@@ -58,7 +58,11 @@ pub fn bind_parameters(plan: LogicalPlan, values: &[ScalarValue]) -> Result<Logi
     match (count(&plan)?, values.len()) {
         (0, 0) => Ok(plan),
         (wanted, given) if wanted == given => {
-            with_column_casts(plan)?.with_param_values(values.to_vec())
+            let mut types = plan.get_parameter_types()?;
+            let fitted = (1..).zip(values).map(|(position, value)| {
+                in_unit_of(types.remove(&format!("${position}")).flatten(), value)
+            });
+            with_column_casts(plan)?.with_param_values(fitted.collect::<Vec<_>>())
         }
         (wanted, given) => {
             let plural = if wanted == 1 { "" } else { "s" };
@@ -67,6 +71,16 @@ pub fn bind_parameters(plan: LogicalPlan, values: &[ScalarValue]) -> Result<Logi
             )))
         }
     }
+}
+
+/// DataFusion compares no two times of day in different units. A value that would lose digits stays as it is.
+fn in_unit_of(place: Option<DataType>, value: &ScalarValue) -> ScalarValue {
+    let is_time = |it: &DataType| matches!(it, DataType::Time32(_) | DataType::Time64(_));
+    let own = value.data_type();
+    let fitted = place.filter(|place| is_time(place) && is_time(&own));
+    let fitted = fitted.and_then(|place| value.cast_to(&place).ok());
+    let is_exact = |fitted: &ScalarValue| fitted.cast_to(&own).is_ok_and(|back| back == *value);
+    fitted.filter(is_exact).unwrap_or_else(|| value.clone())
 }
 
 /// DataFusion assumes that a parameter of INSERT or UPDATE has its column's type, and so plans no

@@ -92,25 +92,19 @@ impl ExchangeRows<'_> {
             }
             Partitioning::Range(keys) => {
                 let keys = key_list(keys)?;
-                let kept = format!(r#"SELECT *, sort_bytes({keys}) AS "$key" FROM '$rows'"#);
                 let counts = r#"SELECT "$key", count(*) AS copies FROM kept GROUP BY "$key""#;
-                format!("{} {order}", cut_evenly(&all, &kept, counts, n))
+                let partition = even_range(counts, "(SELECT count(*) FROM kept)", n);
+                format!(
+                    r#"WITH kept AS MATERIALIZED (SELECT *, sort_bytes({keys}) AS "$key" FROM '$rows')
+                       SELECT {all}, {partition} AS "$partition" FROM kept {order}"#
+                )
             }
             Partitioning::Shuffle { .. } if is_sorted_whole => {
                 return plan_err!(
                     "SHUFFLE decides the order of the rows, so its query cannot have ORDER BY"
                 );
             }
-            Partitioning::Shuffle { seed } => {
-                let seed = seed.unwrap_or(drawn_seed);
-                // Equal rows are told apart by their number, so they are mixed like any others.
-                let kept = format!(
-                    r#"SELECT {all}, row_fingerprint("$row", row_number() OVER (PARTITION BY "$row")) AS "$key"
-                       FROM (SELECT *, row_fingerprint('{seed}', {all}) AS "$row" FROM '$rows')"#
-                );
-                let counts = r#"SELECT "$key", 1 AS copies FROM kept"#;
-                format!(r#"{} ORDER BY "$key""#, cut_evenly(&all, &kept, counts, n))
-            }
+            Partitioning::Shuffle { seed } => shuffled(&all, seed.unwrap_or(drawn_seed), n),
             other => return internal_err!("{} does not go by values", other.name()),
         };
         self.plan(&sql, rows).await
@@ -148,11 +142,11 @@ impl ExchangeRows<'_> {
     }
 }
 
-/// Cuts the rows of `kept` into `n` ranges of `$key`. `counts` says how many copies there are of each key.
-fn cut_evenly(columns: &str, kept: &str, counts: &str, n: usize) -> String {
+/// Which of `n` even ranges a row's `$key` is in. `counts` has a lowest `$key` and the number of `copies` for each
+/// run of keys that stays together.
+fn even_range(counts: &str, all_rows: &str, n: usize) -> String {
     format!(
-        r#"WITH kept AS MATERIALIZED ({kept})
-           SELECT {columns}, partition_by_range("$key", (
+        r#"partition_by_range("$key", (
                SELECT array_agg(named_struct('lowest', lowest, 'part', part) ORDER BY part)
                FROM (
                    SELECT min("$key") AS lowest, part
@@ -161,14 +155,67 @@ fn cut_evenly(columns: &str, kept: &str, counts: &str, n: usize) -> String {
                            {n},
                            sum(copies) OVER (ORDER BY "$key" ROWS UNBOUNDED PRECEDING),
                            copies,
-                           (SELECT count(*) FROM kept)
+                           {all_rows}
                        ) AS part
                        FROM ({counts})
                    )
                    GROUP BY part
                )
-           )) AS "$partition"
-           FROM kept"#
+           ))"#
+    )
+}
+
+/// The rows in the order of their fingerprints, cut by position.
+///
+/// Equal rows must be mixed like any others, so each but the first gets a new fingerprint from its number. That,
+/// and finding the cuts, take sorts. So both are done only for the few `suspects`: the rows whose fingerprints
+/// begin like one that is repeated, and those in a slot of fingerprints that a cut goes through. All other
+/// rows stay where they were read until their partition is known.
+fn shuffled(columns: &str, seed: u64, n: usize) -> String {
+    let may_repeat = r#"in_bit_set(fingerprint_bits("$row", 20), (SELECT suspects FROM repeats))"#;
+    let slot = r#"fingerprint_bits("$key", 16)"#;
+    let keys = format!(
+        r#"SELECT "$row" AS "$key" FROM prints WHERE NOT {may_repeat} UNION ALL SELECT "$key" FROM numbered"#
+    );
+    let all_rows = "(SELECT count(*) FROM prints)";
+    let counts = format!(
+        r#"SELECT "$key", copies FROM slots WHERE NOT "$is_cut"
+           UNION ALL
+           SELECT "$key", 1 AS copies FROM ({keys})
+           WHERE in_bit_set({slot}, (SELECT bit_set_of(array_agg(slot)) FROM slots WHERE "$is_cut"))"#
+    );
+    format!(
+        r#"WITH kept AS MATERIALIZED (SELECT {columns}, row_fingerprint('{seed}', {columns}) AS "$row" FROM '$rows'),
+           prints AS MATERIALIZED (SELECT "$row" FROM kept),
+           repeats AS MATERIALIZED (
+               SELECT bit_set_of(array_agg(start)) AS suspects
+               FROM (
+                   SELECT DISTINCT fingerprint_bits("$row", 20) AS start
+                   FROM (SELECT "$row", row_number() OVER (PARTITION BY "$row") AS "$copy" FROM prints)
+                   WHERE "$copy" = 2
+               )
+           ),
+           numbered AS MATERIALIZED (
+               SELECT {columns}, CASE "$key" WHEN 1 THEN "$row" ELSE row_fingerprint("$row", "$key") END AS "$key"
+               FROM (SELECT *, row_number() OVER (PARTITION BY "$row") AS "$key" FROM kept WHERE {may_repeat})
+           ),
+           slots AS MATERIALIZED (
+               SELECT slot, "$key", copies,
+                   partition_by_position({n}, so_far - copies + 1, 1, {all_rows})
+                       <> partition_by_position({n}, so_far, 1, {all_rows}) AS "$is_cut"
+               FROM (
+                   SELECT *, sum(copies) OVER (ORDER BY slot ROWS UNBOUNDED PRECEDING) AS so_far
+                   FROM (SELECT {slot} AS slot, min("$key") AS "$key", count(*) AS copies FROM ({keys}) GROUP BY 1)
+               )
+           )
+           SELECT {columns}, {partition} AS "$partition"
+           FROM (
+               SELECT {columns}, "$row" AS "$key" FROM kept WHERE NOT {may_repeat}
+               UNION ALL
+               SELECT * FROM numbered
+           )
+           ORDER BY "$key""#,
+        partition = even_range(&counts, all_rows, n),
     )
 }
 

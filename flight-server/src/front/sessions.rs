@@ -21,7 +21,7 @@ use super::peer::{self, Peer};
 use super::{Reply, rights};
 use crate::Error;
 use crate::coordinator::{Caller, Catalog, Session};
-use crate::protocol::COOKIE;
+use crate::protocol::{COOKIE, PROBE_COOKIE};
 use crate::security::{split_session, unguessable};
 
 const MAX_SESSIONS: usize = 2048;
@@ -31,8 +31,6 @@ pub(super) const IDLE_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 const UNCLAIMED_LIFETIME: Duration = Duration::from_secs(30);
 /// Behind a proxy, no connection shows whether the client is still there.
 const UNCLAIMED_PROXIED_LIFETIME: Duration = Duration::from_secs(3600);
-/// Given to every client behind a proxy. One that returns it would return a session's cookie too.
-const PROBE_COOKIE: &str = "flightx_keeps_cookies";
 const NEEDS_IDENTITY: &str = "behind a proxy, settings and temporary tables last only for a client \
     that keeps cookies or logs in with a user name and a password";
 

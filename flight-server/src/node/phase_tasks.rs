@@ -97,6 +97,7 @@ impl PhaseTasks {
                 disk: resources.operator_spill.clone(),
                 filters: Arc::clone(&filters),
                 kept,
+                last_reads: host.spec.last_reads.clone(),
                 filter_wait: FILTER_WAIT,
                 host: Arc::new(TaskHost { phase: Arc::clone(&host), spec }),
             };

@@ -20,3 +20,6 @@ pub(crate) struct Notes {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
+
+/// Given to every client behind a proxy. One that sends it would send a session's cookie too.
+pub(crate) const PROBE_COOKIE: &str = "flightx_keeps_cookies";

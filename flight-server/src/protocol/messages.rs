@@ -164,6 +164,8 @@ pub(crate) struct PhaseSpec {
     pub drivers: usize,
     /// Whether the node keeps something for the query's later tasks. If so, a `Forget` will come.
     pub keeps_rows: bool,
+    /// The shared subplans whose rows are not needed again once they have been read.
+    pub last_reads: Vec<usize>,
     /// Under task retry, the query's folder in the spool.
     pub spool: Option<String>,
     /// How long ago the query began. The nodes' clocks need not agree.

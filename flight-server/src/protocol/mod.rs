@@ -12,7 +12,7 @@ mod ids;
 mod link;
 mod messages;
 
-pub(crate) use self::clients::{COOKIE, Notes, SAME_CONNECTION};
+pub(crate) use self::clients::{COOKIE, Notes, PROBE_COOKIE, SAME_CONNECTION};
 pub(crate) use self::fault::Fault;
 pub(crate) use self::homes::{
     EndpointNews, HomeOrder, HomePulse, HomeReport, HomeSpec, PartitionReport, PartitionState,

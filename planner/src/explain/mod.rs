@@ -14,7 +14,7 @@ mod verdict;
 use serde::Serialize;
 
 pub use self::effort::Effort;
-pub use self::verdict::{Bottleneck, Verdict};
+pub use self::verdict::{Bottleneck, Period, Verdict};
 use crate::compat;
 use crate::optimizer::Estimator;
 use crate::plan::{Activity, DistributedPlan, FragmentType, HotKey, Routing, TaskStats};
@@ -60,6 +60,8 @@ pub struct Served {
     pub routing: Routing,
     #[serde(skip)]
     pub keys: Vec<String>,
+    #[serde(skip)]
+    pub columns: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -202,17 +204,17 @@ impl Report {
         let Some(fragment) = self.fragments.get_mut(on_workers.unwrap_or(0)) else { return };
         fragment.output_partitioning = served.routing;
         fragment.output_keys.clone_from(&served.keys);
+        fragment.output_layout.clone_from(&served.columns);
         fragment.serves = Some(served);
     }
 
-    /// Adds the statistics of the tasks, given per fragment. `window_ms` is how long ago their
-    /// [`Observed::earlier`] was.
-    pub fn analyzed(mut self, tasks: &[Vec<Observed>], window_ms: Option<u64>) -> Self {
+    /// Adds the statistics of the tasks, given per fragment.
+    pub fn analyzed(mut self, tasks: &[Vec<Observed>], period: Period) -> Self {
         for (fragment, tasks) in self.fragments.iter_mut().zip(tasks).filter(|(_, t)| !t.is_empty())
         {
             merge::into(fragment, tasks);
         }
-        self.verdict = verdict::of(&self.fragments, window_ms);
+        self.verdict = verdict::of(&self.fragments, period);
         self
     }
 

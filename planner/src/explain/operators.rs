@@ -7,6 +7,7 @@ use std::fmt::Display;
 use datafusion::common::JoinType;
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
@@ -91,7 +92,11 @@ fn spread_keys(join: &HashJoinExec) -> Option<&str> {
 fn has_own_estimate(node: &Plan) -> bool {
     match node.downcast_ref::<AggregateExec>() {
         Some(it) => !matches!(it.mode(), AggregateMode::Partial | AggregateMode::PartialReduce),
-        None => node.is::<FilterExec>() || node.is::<UnnestExec>() || is_join(node.name()),
+        // One on a column of flightx's own is not the user's to mend.
+        None if let Some(filter) = node.downcast_ref::<FilterExec>() => {
+            !collect_columns(filter.predicate()).iter().any(|it| it.name().starts_with('$'))
+        }
+        None => node.is::<UnnestExec>() || is_join(node.name()),
     }
 }
 

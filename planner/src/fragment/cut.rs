@@ -54,6 +54,7 @@ impl Cutter {
                 .ok_or_else(|| internal_datafusion_err!("no rows are kept"))?;
             self.fragments[reader].place = self.fragments[*keeper].place;
             self.fragments[reader].keeper = Some(*keeper);
+            self.fragments[reader].reads_subplan = Some(subplan);
         }
         Ok(self.fragments)
     }
@@ -85,6 +86,7 @@ impl Cutter {
             uses_filters: Vec::new(),
             is_kept: false,
             keeper: None,
+            reads_subplan: None,
             output,
         });
         let body = body.transform_down(|node| self.visit(node, id)).data()?;

@@ -34,7 +34,7 @@ use flightx_exchange::MAX_LANES;
 
 use super::earlier::{EarlierPhase, SharedSubplans, read_by};
 use super::piece::{Piece, Release};
-use super::target::{Target, on_coordinator};
+use super::target::{Spread, Target, on_coordinator};
 use crate::plan::{
     Expr, Homes, Op, Place, Plan, Routing, Scan, Settings, Step, follows_probe, is_understood,
     partitions,
@@ -136,7 +136,9 @@ impl<'a> Placer<'a> {
 
     /// The output of the root of the fragments that take `plan`'s rows to `target`.
     pub fn root(&mut self, plan: &Plan, target: &Target) -> Result<Step> {
-        let piece = self.place_or_hold(plan, true)?;
+        let goes_by_number = matches!(target, Target::Homes(it) if it.spread == Spread::ByNumber);
+        let is_sent_next = goes_by_number && !self.is_spooled && !self.is_cautious;
+        let piece = self.place_or_hold(plan, true, is_sent_next)?;
         match target {
             Target::Homes(serving) if self.is_spooled => serving.spooled(piece, self.drivers),
             _ => target.root(piece, self.drivers, self.settings.workers.0, self.is_cautious),
@@ -145,11 +147,12 @@ impl<'a> Placer<'a> {
 
     /// With `ordered`, the piece keeps the order that `node` has in DataFusion's plan.
     fn place(&mut self, node: &Plan, ordered: bool) -> Result<Piece> {
-        self.place_or_hold(node, ordered).map(Piece::released)
+        self.place_or_hold(node, ordered, false).map(Piece::released)
     }
 
     /// As `place`, but rows that certain nodes hold stay there while they are only filtered and projected.
-    fn place_or_hold(&mut self, node: &Plan, ordered: bool) -> Result<Piece> {
+    /// With `is_sent_next`, an exchange will take them from wherever they are.
+    fn place_or_hold(&mut self, node: &Plan, ordered: bool, is_sent_next: bool) -> Result<Piece> {
         if let Some(scan) = Scan::of(&**node) {
             return Ok(self.scan(node, &scan));
         }
@@ -176,13 +179,16 @@ impl<'a> Placer<'a> {
             while let Some(next) = self.waiting_subqueries.iter().rposition(is_own) {
                 self.subquery(next)?;
             }
-            self.place_or_hold(exec.input(), ordered)
+            self.place_or_hold(exec.input(), ordered, is_sent_next)
         } else if node.is::<MaterializedCteExec>() {
-            self.place_or_hold(node.children()[1], ordered)
+            self.place_or_hold(node.children()[1], ordered, is_sent_next)
         } else if goes_row_by_row(node) {
-            let input = self.place_or_hold(node.children()[0], order_matters(node, 0, ordered))?;
+            let ordered = order_matters(node, 0, ordered);
+            let input = self.place_or_hold(node.children()[0], ordered, is_sent_next)?;
             let held = input.held;
             Ok(Piece { held, ..assemble(node, vec![input])? })
+        } else if is_sent_next && self.is_union_with_kept_rows(node) {
+            self.union_at_first_branch(node)
         } else if let Some(repartition) = node.downcast_ref::<RepartitionExec>() {
             self.repartition(node, repartition, ordered)
         } else if let Some(coalesce) = node.downcast_ref::<CoalescePartitionsExec>() {
@@ -195,6 +201,26 @@ impl<'a> Placer<'a> {
         } else {
             self.operator(node, ordered)
         }
+    }
+
+    fn is_union_with_kept_rows(&self, node: &Plan) -> bool {
+        let first_branch = node.children().first().copied();
+        let bottom =
+            std::iter::successors(first_branch, |it| goes_row_by_row(it).then(|| it.children()[0]))
+                .last();
+        node.is::<UnionExec>()
+            && node.output_ordering().is_none()
+            && bottom.and_then(read_by).is_some_and(|id| self.shared.body(id).is_some())
+    }
+
+    /// The kept rows stay where they are, and the other branches come to them.
+    fn union_at_first_branch(&mut self, node: &Plan) -> Result<Piece> {
+        let mut branches = vec![self.place_or_hold(node.children()[0], false, false)?];
+        for other in &node.children()[1..] {
+            branches.push(self.place(other, false)?.sent(Routing::RoundRobin, Vec::new(), 1));
+        }
+        let held = branches[0].held;
+        Ok(Piece { held, ..assemble(node, branches)? })
     }
 
     /// Makes a phase of one of the waiting subqueries.

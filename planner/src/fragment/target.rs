@@ -30,7 +30,7 @@ pub struct Serving {
     /// The order that each home must give its rows. The keys are the last columns, before any `$partition`.
     pub order: Vec<SortOptions>,
     /// How EXPLAIN shows a named exchange.
-    pub shown: Option<Served>,
+    pub shown: Option<Box<Served>>,
 }
 
 /// Which home gets a row.

@@ -66,6 +66,8 @@ pub struct Fragment {
     pub is_kept: bool,
     /// The fragment whose kept rows it reads.
     pub keeper: Option<usize>,
+    /// The shared subplan that those rows are of.
+    pub reads_subplan: Option<usize>,
     /// The top of its tree of operators.
     pub output: Step,
 }
@@ -99,6 +101,22 @@ impl DistributedPlan {
     /// The schema of the result's pages.
     pub fn schema(&self) -> Result<SchemaRef> {
         self.fragments[0].page_schema()
+    }
+
+    /// The shared subplans that one fragment of this phase reads, and no other then or later. Their rows can
+    /// be freed as they are read.
+    pub fn last_reads(&self, phase: usize) -> Vec<usize> {
+        let reads_of = |phases: &[Phase]| -> Vec<usize> {
+            let fragments =
+                phases.iter().flat_map(|phase| &self.fragments[phase.fragments.clone()]);
+            fragments.filter_map(|fragment| fragment.reads_subplan).collect()
+        };
+        let mut reads = reads_of(&self.phases[phase..=phase]);
+        if !reads.is_empty() {
+            let from_now = reads_of(&self.phases[phase..]);
+            reads.retain(|subplan| from_now.iter().filter(|other| *other == subplan).count() == 1);
+        }
+        reads
     }
 
     /// In a spooled plan for a named exchange: the fragment whose lanes the homes are filled from.

@@ -26,7 +26,7 @@ pub(crate) struct Serve {
     input: Plan,
     schema: SchemaRef,
     /// Without one, the rows are dropped.
-    sink: Option<Arc<Sink>>,
+    sink: Option<Sink>,
     rows: AtomicU64,
 }
 
@@ -35,8 +35,9 @@ impl Serve {
         let buffer = homes.id.map(|id| resources.setup.host.home_buffer(id)).transpose()?;
         let sink = buffer.map(|buffer| {
             let mut sink = Sink::for_buffer(resources, buffer);
-            sink.keys = KeySample::of(homes.key_columns.clone());
-            Arc::clone(resources.home.get_or_init(|| Arc::new(sink)))
+            sink.keys = Arc::new(KeySample::of(homes.key_columns.clone()));
+            resources.home.get_or_init(|| (sink.buffer.clone(), Arc::clone(&sink.keys)));
+            sink
         });
         Ok(Self {
             resources: Arc::clone(resources),

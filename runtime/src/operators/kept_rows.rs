@@ -46,7 +46,8 @@ impl KeepRows {
         })
     }
 
-    /// A driver keeps as much in memory as one output buffer may hold, so later phases have room to work.
+    /// Later phases need room to work. So a driver keeps as much in memory as one output buffer may hold, and
+    /// more only while the node's memory is mostly free.
     async fn keep(
         &self,
         mut input: SendableRecordBatchStream,
@@ -64,9 +65,10 @@ impl KeepRows {
             self.rows.fetch_add(batch.num_rows() as u64, Relaxed);
             let batch = compact(&conform(batch.columns(), batch.num_rows(), &schema)?)?;
             let bytes = retained_bytes(&batch);
-            if memory.size() + bytes <= self.resources.setup.sizes.output_bytes
-                && memory.try_grow(bytes).is_ok()
-            {
+            let sizes = &self.resources.setup.sizes;
+            let has_room = memory.size() + bytes <= sizes.output_bytes
+                || context.memory_pool().reserved() + bytes <= sizes.memory_bytes / 4;
+            if has_room && memory.try_grow(bytes).is_ok() {
                 batches.push(batch);
                 continue;
             }
@@ -78,7 +80,7 @@ impl KeepRows {
         }
         let file = file.map(|mut file| file.finish()).transpose()?.flatten();
         let setup = &self.resources.setup;
-        setup.kept.add(self.subplan, setup.index, Part { batches, file, _memory: memory });
+        setup.kept.add(self.subplan, setup.index, Part { batches: batches.into(), file, memory });
         Ok(())
     }
 }
@@ -145,9 +147,10 @@ impl Runner for KeptRows {
         };
         let schema = Arc::clone(&self.schema);
         let disk = SpillManager::new(context.runtime_env(), spill_metrics(), Arc::clone(&schema));
+        let is_last_read = setup.last_reads.contains(&self.subplan);
         let mut streams = Vec::new();
         for part in parts.iter().skip(partition).step_by(self.drivers) {
-            streams.push(stream::iter(part.batches.clone()).map(Ok).boxed());
+            streams.push(stream::iter(Arc::clone(part).read(is_last_read)).map(Ok).boxed());
             if let Some(file) = &part.file {
                 streams.push(disk.read_spill_as_stream_unbuffered(Arc::clone(file), None)?.boxed());
             }

@@ -14,6 +14,7 @@ pub(crate) mod hash_join;
 mod homes;
 pub(crate) mod interruptible;
 mod kept_rows;
+pub(crate) mod key_sort;
 pub(crate) mod like;
 mod local_exchange;
 mod on_disk;

@@ -99,6 +99,7 @@ async fn scan_with_filter_after(splits_before_filter: usize) -> (u64, u64) {
         compression: Compression::None,
         filters: Arc::clone(&board),
         kept: Arc::default(),
+        last_reads: Vec::new(),
         filter_wait: Duration::ZERO,
     };
     let memory = ExchangeMemory::new(&state.runtime_env().memory_pool);

@@ -136,8 +136,9 @@ fn after_secret_words(sql: &str) -> Vec<Range<usize>> {
             .any(|piece| words.iter().any(|it| piece.as_str().eq_ignore_ascii_case(it)))
     };
     let is_query = is_among(1, &["SELECT", "WITH", "EXPLAIN"]) && !is_among(6, &["COPY", "CREATE"]);
-    let defines_secret =
-        is_among(5, &["SECRET"]) && !is_among(5, &["TABLE", "VIEW", "("]) && !is_query;
+    let defines_secret = (1..=5)
+        .any(|count| is_among(count, &["SECRET"]) && !is_among(count, &["TABLE", "VIEW", "("]))
+        && !is_query;
     let mut places = Vec::new();
     let mut follows_secret_word = false;
     let mut is_in_brackets = false;

@@ -14,6 +14,7 @@ mod args;
 mod commands;
 mod demo;
 mod failure;
+mod inputs;
 mod nodes;
 mod output;
 mod progress;

@@ -5,11 +5,11 @@ use flightx::{Server, ServerBuilder, Worker};
 
 use crate::args::{Input, NodeArgs, Ports, ServeArgs, WorkerArgs};
 use crate::failure::{Failure, Outcome};
+use crate::inputs::{read_scripts, run_scripts};
 use crate::output::Format;
 use crate::script::Script;
 use crate::session::Session;
 use crate::signals::{Interrupts, Terminations, end_of_stdin, until_interrupted, until_terminated};
-use crate::sql::{read_scripts, run_scripts};
 
 pub(crate) async fn serve(args: ServeArgs) -> Outcome {
     if args.stop_with_stdin && args.inputs.contains(&Input::Stdin) {

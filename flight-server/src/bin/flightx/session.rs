@@ -238,7 +238,8 @@ impl Session {
         let write = async |bytes: &mut Vec<u8>| match bytes.last() {
             None => Ok(()),
             Some(&last) => {
-                let _hidden = progress.hide(last == b'\n');
+                let is_standard = matches!(self.output, Output::Standard);
+                let _hidden = is_standard.then(|| progress.hide(last == b'\n'));
                 self.output.write(std::mem::take(bytes)).await
             }
         };

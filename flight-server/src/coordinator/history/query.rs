@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::SetOnce;
 
-use super::statistics::{Live, Statistics};
+use super::statistics::{Delays, Live, Statistics};
 use super::timeline::{SpanState, Timeline};
 use super::{Ended, epoch_ms};
 use crate::protocol::{NodeId, PhaseId, QueryId, TaskId, TaskUpdate};
@@ -70,6 +70,7 @@ struct Record {
     /// Under task retry: the second and later attempts at its tasks.
     task_retries: usize,
     rows_sent_by_workers: Option<u64>,
+    delays: Delays,
     statistics: Statistics,
     timeline: Timeline,
 }
@@ -244,12 +245,24 @@ impl Query {
 
     /// It is planned, and starts when its client asks for the rows.
     pub fn note_offered(&self) {
-        self.record.lock().is_offered = true;
+        let mut record = self.record.lock();
+        record.is_offered = true;
+        record.delays.planning = self.age();
+    }
+
+    pub fn note_delay(&self, queued: Duration, planning: Duration) {
+        let delays = &mut self.record.lock().delays;
+        delays.queued += queued;
+        delays.planning += planning;
     }
 
     /// From when the scheduler has it. `ask` is never called under a lock of the query's.
     pub fn ask_with(&self, ask: impl Fn() -> Circumstances + Send + Sync + 'static) {
         let _ = self.ask.set(Box::new(ask));
+        let mut record = self.record.lock();
+        if !record.is_offered {
+            record.delays.planning = self.age();
+        }
     }
 
     pub fn observe(&self, update: TaskUpdate, node: NodeId) {
@@ -284,7 +297,8 @@ impl Query {
             Some(silence.as_secs_f64() * 1e3)
         };
         let live = Live { now_ms: self.now_ms(), silent_ms: &silent_ms };
-        let mut report = record.statistics.report(record.elapsed.is_none().then_some(live));
+        let mut report =
+            record.statistics.report(record.elapsed.is_none().then_some(live), record.delays);
         report.retries = record.timeline.retries.iter().map(|retry| retry.text.clone()).collect();
         report
     }
@@ -312,7 +326,9 @@ impl Query {
 
     pub fn summary(&self) -> Value {
         let progress = match self.state() {
-            State::Running => self.record.lock().statistics.report(None).progress(),
+            State::Running => {
+                self.record.lock().statistics.report(None, Delays::default()).progress()
+            }
             State::Finished => Some(1.0),
             State::Queued | State::Failed | State::Cancelled => None,
         };

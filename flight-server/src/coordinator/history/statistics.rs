@@ -3,9 +3,10 @@
 //! A few seconds of earlier readings are kept too, so that a running query can be judged by the present.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use flightx_planner::compat;
-use flightx_planner::explain::{Effort, Observed, Report};
+use flightx_planner::explain::{Effort, Observed, Period, Report};
 use flightx_planner::plan::Routing;
 
 use crate::protocol::{NodeId, TaskId, TaskUpdate};
@@ -38,6 +39,13 @@ struct Task {
 struct FillHistory {
     points: Vec<(u64, f64)>,
     spacing_ms: u64,
+}
+
+/// What a query has spent outside its tasks.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Delays {
+    pub planning: Duration,
+    pub queued: Duration,
 }
 
 /// The present of a query that runs.
@@ -86,7 +94,14 @@ impl Statistics {
         tasks.for_each(|task| task.readings = VecDeque::new());
     }
 
-    pub fn report(&self, live: Option<Live>) -> Report {
+    pub fn report(&self, live: Option<Live>, delays: Delays) -> Report {
+        let period = match live {
+            Some(_) => Period::Lately { window_ms: WINDOW_MS },
+            None => Period::Whole {
+                planning_ms: delays.planning.as_secs_f64() * 1e3,
+                queued_ms: delays.queued.as_secs_f64() * 1e3,
+            },
+        };
         let observed = |task: &Task| {
             let before_window = live.as_ref().and_then(|live| {
                 task.readings.iter().rfind(|(ms, _)| ms + WINDOW_MS <= live.now_ms)
@@ -101,7 +116,7 @@ impl Statistics {
         };
         let tasks: Vec<_> =
             self.tasks.iter().map(|all| all.values().map(observed).collect()).collect();
-        let mut report = self.plan.clone().analyzed(&tasks, live.map(|_| WINDOW_MS));
+        let mut report = self.plan.clone().analyzed(&tasks, period);
         for (fragment, fills) in report.fragments.iter_mut().zip(&self.fills) {
             fragment.stats.iter_mut().for_each(|stats| stats.fill_history = fills.points.clone());
         }

@@ -46,6 +46,8 @@ pub(crate) struct Execution {
     /// An order that [`Self::wait_until_planned`] has taken from the inbox, and left undone.
     held_back: Option<Order>,
     early_plan: Option<EarlyPlan>,
+    /// Until it has left the queue.
+    submitted: Option<Instant>,
     /// Of the current attempt.
     plan: Option<Arc<DistributedPlan>>,
     /// Until the attempt begins, and the history takes it.
@@ -107,6 +109,7 @@ impl Execution {
             destination: Destination::Nowhere,
             held_back: None,
             early_plan,
+            submitted: Some(Instant::now()),
             plan: None,
             report: None,
             kept: Arc::default(),
@@ -219,6 +222,8 @@ impl Execution {
     }
 
     async fn plan(&mut self, cluster: ClusterSize, check: SendCheck) {
+        let began = Instant::now();
+        let queued = self.submitted.take().map_or(Duration::ZERO, |submitted| began - submitted);
         let fits = |early: &EarlyPlan| early.cluster == cluster && check != SendCheck::Always;
         let resources = Arc::clone(&self.dispatcher.node.resources);
         let planning = match self.early_plan.take().filter(fits) {
@@ -226,6 +231,7 @@ impl Execution {
             None => Arc::clone(&self.job).plan(resources, cluster, SendCheck::Always).boxed(),
         };
         let planned = self.query.unless_aborted(planning).await;
+        self.query.note_delay(queued, began.elapsed());
         let shape = planned.and_then(|Planned { plan, report, shape }| {
             self.open_spool(&plan, shape.served)?;
             self.plan = Some(plan);
@@ -285,6 +291,7 @@ impl Execution {
         self.keepers.extend(tasks.keys().filter(|_| keeps_rows));
         let spec = PhaseSpec {
             keeps_rows,
+            last_reads: plan.last_reads(phase.index),
             spool: self.folder.as_ref().map(|folder| folder.files().name()),
             id: phase,
             changed_settings: self.job.changed_settings.clone(),

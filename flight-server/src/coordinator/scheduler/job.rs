@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use flightx_planner::explain::Report;
+use flightx_planner::explain::{Report, Served};
 use flightx_planner::fragment::{ClusterSize, SendCheck, Serving, Target, distribute};
 use flightx_planner::plan::{DistributedPlan, nullable};
 use tokio_util::task::AbortOnDropHandle;
@@ -50,7 +50,7 @@ impl Job {
                 distribute(state, &self.logical, cluster, self.target.clone(), check).await?;
             let mut report = Report::of(&plan);
             if let Target::Homes(Serving { shown: Some(served), .. }) = &self.target {
-                report.serving(served.clone());
+                report.serving(Served::clone(served));
             }
             let is_served = plan.is_spooled
                 && matches!(&self.target, Target::Homes(it) if it.homes.id.is_some());

@@ -120,7 +120,12 @@ impl NewExchange {
         if let Partitioning::Hash(keys) | Partitioning::Range(keys) = &self.spec.partitioning {
             homes.key_columns = flightx_sql::key_places(keys, &names)?;
         }
-        let target = Target::Homes(Serving { homes, spread, order, shown: Some(self.shown()) });
+        let target = Target::Homes(Serving {
+            homes,
+            spread,
+            order,
+            shown: Some(Box::new(self.shown(&names))),
+        });
         let job = Job {
             state: self.state.clone(),
             logical,
@@ -130,7 +135,7 @@ impl NewExchange {
         Ok((job, nullable(&schema)))
     }
 
-    fn shown(&self) -> Served {
+    fn shown(&self, schema: &Schema) -> Served {
         let ExchangeSpec { name, partitioning, partitions, .. } = &self.spec;
         Served {
             exchange: name.clone(),
@@ -141,6 +146,7 @@ impl NewExchange {
                 _ => home_routing(&self.spec, &self.placement),
             },
             keys: partitioning.keys().to_vec(),
+            columns: schema.fields().iter().map(|field| field.name().clone()).collect(),
         }
     }
 

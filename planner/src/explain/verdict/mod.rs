@@ -17,6 +17,10 @@ use crate::compat;
 
 /// Below this, start-up is all there is to see.
 const SHORTEST_MS: f64 = 5.0;
+/// Any small query is mostly planning and round trips. That is worth saying only from here on.
+const SHORTEST_DELAY_MS: f64 = 500.0;
+/// Fewer bytes than this cross in a round trip.
+const FEWEST_NETWORK_BYTES: u64 = 64 << 10;
 
 /// Where it is. Programs know these four, so finer reasons go into [`Cause`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -38,7 +42,18 @@ pub enum Cause {
     Spill,
     Store,
     Cpu,
+    Planning,
+    Queue,
     None,
+}
+
+/// The time that a verdict is about.
+#[derive(Clone, Copy, Debug)]
+pub enum Period {
+    /// Since the tasks' [`Observed::earlier`](super::Observed::earlier).
+    Lately { window_ms: u64 },
+    /// With what the query spent before its tasks began.
+    Whole { planning_ms: f64, queued_ms: f64 },
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -64,7 +79,7 @@ struct Charge {
     text: String,
 }
 
-pub(super) fn of(fragments: &[FragmentReport], window_ms: Option<u64>) -> Option<Verdict> {
+pub(super) fn of(fragments: &[FragmentReport], period: Period) -> Option<Verdict> {
     let started =
         || fragments.iter().filter_map(|fragment| Some((fragment, fragment.stats.as_ref()?)));
     started().next()?;
@@ -78,6 +93,13 @@ pub(super) fn of(fragments: &[FragmentReport], window_ms: Option<u64>) -> Option
         let sources = fragment.sources.iter().map(|id| &fragments[*id]).filter(|it| !serves(it));
         charges.extend(sources.filter_map(|source| network(source, fragment, stats)));
     }
+    let window_ms = match period {
+        Period::Lately { window_ms } => Some(window_ms),
+        Period::Whole { planning_ms, queued_ms } => {
+            charges.extend(before_start(planning_ms, queued_ms));
+            None
+        }
+    };
     let worst = charges.into_iter().max_by(|a, b| a.ms.total_cmp(&b.ms));
     let Charge { cause, fragment, node, text, .. } =
         worst.filter(|charge| charge.ms >= SHORTEST_MS).unwrap_or_else(|| nobody(window_ms));
@@ -87,7 +109,7 @@ pub(super) fn of(fragments: &[FragmentReport], window_ms: Option<u64>) -> Option
         Cause::Worker | Cause::Skew | Cause::Spill | Cause::Store | Cause::Cpu => {
             Bottleneck::Fragment
         }
-        Cause::None => Bottleneck::None,
+        Cause::Planning | Cause::Queue | Cause::None => Bottleneck::None,
     };
     let skew = fragments.iter().filter_map(findings::skew).collect();
     let findings = findings::of(fragments);
@@ -100,6 +122,21 @@ fn nobody(window_ms: Option<u64>) -> Charge {
         None => "There is no bottleneck. Nothing held this query up for long.",
     };
     Charge { ms: 0.0, cause: Cause::None, fragment: None, node: None, text: text.to_owned() }
+}
+
+fn before_start(planning_ms: f64, queued_ms: f64) -> Option<Charge> {
+    let ms = planning_ms.max(queued_ms);
+    let took = duration(ms);
+    let (cause, text) = if queued_ms > planning_ms {
+        (
+            Cause::Queue,
+            format!("The queue is the bottleneck. The query waited {took} for its turn."),
+        )
+    } else {
+        let what = "which includes listing files and reading their footers";
+        (Cause::Planning, format!("Planning is the bottleneck. It took {took}, {what}."))
+    };
+    (ms >= SHORTEST_DELAY_MS).then_some(Charge { ms, cause, fragment: None, node: None, text })
 }
 
 /// The sum of `time` over each node's tasks, of which there are several under task retry.
@@ -208,9 +245,14 @@ fn network(
         let times = &task.recent.times;
         times.busy_ms + times.blocked_on_input_ms + task.silent_ms.unwrap_or(0.0)
     });
-    let ms = starved_ms - needed.fold(0.0, f64::max);
     let held = |task: &TaskReport| task.recent.times.blocked_on_output_ms + task.recent.draining_ms;
+    // A producer that merely began late had no pages lying ready.
+    let longest_held_ms = producing.task_stats.iter().map(held).fold(0.0, f64::max);
+    let ms = (starved_ms - needed.fold(0.0, f64::max)).min(longest_held_ms);
     let node = outlier(&by_node(producing, held));
+    if producing.exchange.network_bytes < FEWEST_NETWORK_BYTES && ms < SHORTEST_DELAY_MS {
+        return None;
+    }
     let text = format!(
         "The network is the bottleneck. Fragment {} waited {} for pages that fragment {} had ready{}, \
          and {} crossed between them.",

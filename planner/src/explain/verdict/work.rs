@@ -52,8 +52,12 @@ pub(super) fn charge(
         );
         (Cause::Spill, None, text)
     } else {
+        let work = match stats.task_stats.iter().filter(|task| task.node == slowest).count() {
+            1 => format!("its slowest task worked for {took}"),
+            tasks => format!("its {tasks} tasks on {slowest} worked for {took} in all"),
+        };
         let text = format!(
-            "Fragment {id} is the bottleneck. It is bound by CPU: its slowest task worked for {took}, and \
+            "Fragment {id} is the bottleneck. It is bound by CPU: {work}, and \
              its costliest operator is {}.",
             costliest.name,
         );
