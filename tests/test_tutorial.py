@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import pexpect
@@ -102,6 +103,16 @@ def test_the_tutorial_from_start_to_end(cluster, tmp_path, monkeypatch, request)
     reader.expect(pexpect.EOF)
     assert reader.before.strip() == block("text")
     eventually(lambda: stages()[0] == [done] * 4, "the buffers to empty")
+
+    typed()
+    newest = server.api("/api/queries")["queries"][0]
+    findings = server.api(f"/api/queries/{newest['id']}")["verdict"]["findings"]
+    assert any(each["kind"] == "hot_key" and "= [800]" in each["text"] for each in findings)
+
+    typed()
+    run(block("sh").replace(SERVER, server.url).replace("python3", sys.executable))
+    [parts] = server.api("/api/exchanges")["exchanges"]
+    assert parts["attention"] == [1]
 
     demo = run(block("sh"))
     assert demo.count("\nVerdict: ") == 3 and "join_distribution" not in demo

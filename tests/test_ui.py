@@ -121,7 +121,7 @@ def test_a_paused_reader_fills_every_gauge_and_resuming_clears_them(page, server
 def test_the_stages_of_a_live_query_clear_when_its_reader_catches_up(page, server):
     # One driver takes the files in order. The first fills every buffer, and the others keep it busy
     # without yielding a row, so the reader catches up however slow it is.
-    query = "SELECT p FROM many WHERE copy = 1000 OR md5(p) = ''"
+    query = "SELECT p FROM many WHERE copy = 1000 OR md5(repeat(g::text, 1000)) = ''"
     one_driver = ["SET flightx.min_split_size = '1TiB'", "SET flightx.drivers = '1'"]
     with paused(server, query, *one_driver) as (query_id, reader):
         page.goto(f"/#/queries/{query_id}")

@@ -33,6 +33,12 @@ def page(browser, server):
         yield page
 
 
+def misjudged_join(every):
+    """The planner cannot know that nearly all rows of both sides have the same key."""
+    some = f"(SELECT key FROM skewed WHERE n % {every} = 1) b"
+    return f"SELECT count(*) FROM skewed a JOIN {some} USING (key)"
+
+
 def note(page, label):
     return page.locator(f'.outcome [data-note="{label}"]').first
 
@@ -51,9 +57,7 @@ def test_a_hot_key_is_named_and_leads_to_its_heat_map(page, server):
 
 
 def test_an_estimate_that_was_far_off_is_named_and_marked_at_its_operator(page, server):
-    # The planner cannot know that one key is on both sides thousands of times.
-    some = "(SELECT key FROM skewed WHERE n % 1000 = 1) b"
-    run_and_open(page, server, f"SELECT count(*) FROM skewed a JOIN {some} USING (key)")
+    run_and_open(page, server, misjudged_join(1000))
     rows = f"{ROWS // 1000 * ROWS * 4 // 5:,}"
     expect(note(page, "estimate")).to_contain_text(re.compile(f"HashJoin .* {rows} rows.*too low"))
     expect_on_first_screen(note(page, "estimate"))
@@ -62,6 +66,16 @@ def test_an_estimate_that_was_far_off_is_named_and_marked_at_its_operator(page, 
     expect(operator).to_be_in_viewport()
     expect(operator).to_contain_text(re.compile(f"HashJoin.*{rows}"))
     expect(operator.locator(".number .warning")).to_have_attribute("title", re.compile("too low"))
+
+
+def test_many_findings_are_folded_to_the_largest_of_each_kind(page, server):
+    joins = [misjudged_join(every) for every in [1000, 1500, 2000, 2500]]
+    record = run_and_open(page, server, " UNION ALL ".join(joins))
+    texts = [f"estimate{each['text']} Show" for each in record["verdict"]["findings"]]
+    notes = page.locator(".outcome li")
+    expect(notes).to_have_text(texts[:1])
+    page.get_by_role("button", name="3 more").click()
+    expect(notes).to_have_text(texts)
 
 
 def test_a_spill_is_named_with_its_size(browser, cluster, data):

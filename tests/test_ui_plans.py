@@ -123,6 +123,13 @@ def test_the_graph_zooms_pans_and_fits_by_mouse_and_by_keyboard(page, large):
     page.get_by_role("button", name="Fit").click()
     assert card.bounding_box() == fitted
 
+    frame.hover()
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -100)
+    page.keyboard.up("Control")
+    eventually(lambda: card.bounding_box()["width"] > fitted["width"], "the wheel to zoom")
+    frame.press("0")
+
     frame.press("+")
     frame.press("+")
     expect(stage(page, 49)).not_to_be_in_viewport()

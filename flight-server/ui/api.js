@@ -45,7 +45,8 @@
 /**
  * @typedef {object} Retry
  * @property {number} at_ms
- * @property {number | null} task `null` if the whole query ran again.
+ * @property {number | null} fragment
+ * @property {number | null} task Both are `null` if the whole query ran again.
  * @property {string} reason
  * @property {string} text
  */

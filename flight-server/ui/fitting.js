@@ -6,12 +6,14 @@
 import { cutUp, forestOf } from "./layout.js";
 
 /**
- * A size of card, in pixels. `gap` lies between two rows, and `sink` is the label above a piece.
+ * A size of card, in pixels. `gap` lies between two rows, `sink` is the label above a piece, and
+ * `headroom` lies between that and the piece's top row.
  * @typedef {object} Size
  * @property {"roomy" | "dense" | "compact"} name
  * @property {number} card
  * @property {number} gap
  * @property {number} sink
+ * @property {number} headroom
  * @property {number} narrowest Of a column.
  * @property {number} widest
  */
@@ -32,13 +34,37 @@ import { cutUp, forestOf } from "./layout.js";
  */
 
 /** @type {Size} */
-const ROOMY = { name: "roomy", card: 90, gap: 40, sink: 28, narrowest: 210, widest: 270 };
+const ROOMY = {
+  name: "roomy",
+  card: 90,
+  gap: 40,
+  sink: 28,
+  headroom: 34,
+  narrowest: 210,
+  widest: 270,
+};
 /** @type {Size} */
-const DENSE = { name: "dense", card: 68, gap: 34, sink: 24, narrowest: 176, widest: 270 };
+const DENSE = {
+  name: "dense",
+  card: 68,
+  gap: 34,
+  sink: 24,
+  headroom: 26,
+  narrowest: 176,
+  widest: 270,
+};
 /** @type {Size} */
-const COMPACT = { name: "compact", card: 37, gap: 22, sink: 18, narrowest: 128, widest: 200 };
+const COMPACT = {
+  name: "compact",
+  card: 37,
+  gap: 22,
+  sink: 17,
+  headroom: 15,
+  narrowest: 128,
+  widest: 200,
+};
 
-const BETWEEN_PIECES = 10;
+const BETWEEN_PIECES = 7;
 /** Below this scale, another way to draw the plan is better. */
 const SMALLEST_READABLE = 0.9;
 /** A cut costs the reader about as much as type that is smaller by this share. */
@@ -83,6 +109,9 @@ function bestCut(forest, fragments, room) {
   return drawings.reduce((best, next) => (merit(next) > merit(best) ? next : best));
 }
 
+/** From the top of its piece. @param {Size} size @param {number} row */
+export const rowTop = ({ sink, headroom, card, gap }, row) => sink + headroom + row * (card + gap);
+
 /**
  * Puts each piece as high up as it can go, and then as far left.
  * @param {Piece[]} pieces
@@ -100,7 +129,7 @@ function pack(pieces, columns, size, room) {
     );
     const top = Math.min(...tops);
     const firstColumn = tops.indexOf(top);
-    const bottom = top + size.sink + piece.rows * (size.gap + size.card);
+    const bottom = top + rowTop(size, piece.rows - 1) + size.card;
     freeFrom.fill(bottom + BETWEEN_PIECES, firstColumn, firstColumn + piece.columns);
     return { ...piece, firstColumn, top };
   });

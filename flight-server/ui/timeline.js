@@ -1,14 +1,14 @@
 // The timeline of a query's tasks: a lane for each node, and in it a bar for each attempt at a task.
 // Tasks that were lost, ran again or straggled have colours of their own, and are listed below it.
 
-/** @import {Query, Span} from "./api.js" */
+/** @import {Query, Span, TaskStats} from "./api.js" */
 import { h } from "./dom.js";
 import { byName, duration, exact, plural, ratio, sentence } from "./format.js";
 import { panel, tag } from "./widgets.js";
 
 /**
  * @typedef {"lost" | "retry" | "straggler" | "stopped" | "running" | "finished"} Kind
- * @typedef {{span: Span, endMs: number, kind: Kind, typicalMs: number}} Bar
+ * @typedef {{span: Span, lengthMs: number, kind: Kind, typicalMs?: number}} Bar
  */
 
 /** A straggler takes this many times as long as its stage's other tasks, and this share of the whole. */
@@ -20,6 +20,8 @@ const TALLEST_ROW = 20;
 const THINNEST_ROW = 2;
 const LANE_HEIGHT = 120;
 const THINNEST_LABELLED_ROW = 15;
+/** A bar that was lost or ran again is drawn at least this wide, so nothing else may begin there. */
+const LEAST_NOTABLE_SHARE = 0.015;
 const MOST_LISTED_STRAGGLERS = 5;
 const TICKS = [0, 0.25, 0.5, 0.75, 1];
 
@@ -50,46 +52,68 @@ function grouped(items, keyOf) {
 }
 
 /**
+ * How long a task of a stage takes: the median. One that was cut short says nothing of that, and
+ * neither does one that had no rows, unless only one had any.
+ * @param {Bar[]} bars Of that stage.
+ * @param {TaskStats[]} tasks
+ */
+function typicalLength(bars, tasks) {
+  const fed = new Set(tasks.filter((task) => task.input_rows > 0).map(({ task }) => task));
+  const lengths = bars
+    .filter(({ span }) => span.state === "finished" || span.state === "running")
+    .filter(({ span }) => fed.size < 2 || fed.has(span.task))
+    .map(({ lengthMs }) => lengthMs)
+    .sort((a, b) => a - b);
+  return lengths[Math.floor((lengths.length - 1) / 2)] ?? Infinity;
+}
+
+/**
  * @param {Query} query
  * @param {number} wholeMs
- * @returns {Bar[]}
  */
-function barsOf({ timeline, elapsed_ms }, wholeMs) {
-  /** @param {Span} span */
-  const endOf = (span) => Math.max(span.start_ms, span.end_ms ?? elapsed_ms);
-  /** @param {Span} span */
-  const lengthOf = (span) => endOf(span) - span.start_ms;
-  const shortestMs = Math.max(SHORTEST_STRAGGLER_MS, STRAGGLER_SHARE * wholeMs);
-  return [...grouped(timeline, (span) => span.fragment).values()].flatMap((spans) => {
-    // A task that was cut short says nothing of how long one takes.
-    const whole = spans.filter(({ state }) => state === "finished" || state === "running");
-    const lengths = whole.map(lengthOf).sort((a, b) => a - b);
-    const typicalMs = lengths[Math.floor((lengths.length - 1) / 2)] ?? Infinity;
-    return spans.map((span) => {
-      const straggles = lengthOf(span) >= Math.max(shortestMs, STRAGGLER_FACTOR * typicalMs);
-      /** @type {Kind} */
-      let kind = span.state;
-      // It had ended, but its worker was lost before its output counted.
-      if (kind === "finished" && span.reason) kind = "lost";
-      if (kind !== "lost" && span.attempt > 1) kind = "retry";
-      else if (kind !== "lost" && straggles) kind = "straggler";
-      return { span, endMs: endOf(span), kind, typicalMs };
-    });
+function barsOf({ timeline, retries, fragments, elapsed_ms }, wholeMs) {
+  const retried = new Set(retries.map(({ fragment, task }) => `${fragment} ${task}`));
+  /** @param {Span} span @returns {Kind} */
+  function kindOf({ fragment, task, attempt, state }) {
+    if (state === "lost") return state;
+    if (attempt > 1) return "retry";
+    // It had ended, but its output was lost before it counted.
+    return state === "finished" && retried.has(`${fragment} ${task}`) ? "lost" : state;
+  }
+  /** @type {Bar[]} */
+  const bars = timeline.map((span) => {
+    const lengthMs = Math.max(0, (span.end_ms ?? elapsed_ms) - span.start_ms);
+    return { span, lengthMs, kind: kindOf(span) };
   });
+  const shortestMs = Math.max(SHORTEST_STRAGGLER_MS, STRAGGLER_SHARE * wholeMs);
+  for (const [id, own] of grouped(bars, ({ span }) => span.fragment)) {
+    const typicalMs = typicalLength(own, fragments[id]?.stats?.task_stats ?? []);
+    const limitMs = Math.max(shortestMs, STRAGGLER_FACTOR * typicalMs);
+    for (const bar of own.filter((bar) => !isRetryOrLoss(bar) && bar.lengthMs >= limitMs)) {
+      bar.kind = "straggler";
+      bar.typicalMs = typicalMs;
+    }
+  }
+  return bars;
 }
+
+/** @param {Bar} bar */
+const isRetryOrLoss = ({ kind }) => kind === "lost" || kind === "retry";
 
 /**
  * Gives each bar the first row that is free when it starts.
  * @param {Bar[]} bars
+ * @param {number} wholeMs
  */
-function stack(bars) {
+function stack(bars, wholeMs) {
   /** @type {number[]} */
   const freeFromMs = [];
   const inOrder = bars.toSorted((a, b) => a.span.start_ms - b.span.start_ms);
   const stacked = inOrder.map((bar) => {
     const free = freeFromMs.findIndex((ms) => ms <= bar.span.start_ms);
     const row = free < 0 ? freeFromMs.length : free;
-    freeFromMs[row] = Math.max(bar.endMs, bar.span.start_ms + 1);
+    const leastMs = isRetryOrLoss(bar) ? LEAST_NOTABLE_SHARE * wholeMs : 1;
+    freeFromMs[row] = bar.span.start_ms + Math.max(bar.lengthMs, leastMs);
     return { bar, row };
   });
   return { stacked, rows: freeFromMs.length };
@@ -99,9 +123,9 @@ function stack(bars) {
 const nameOf = ({ task, fragment }) => `Task ${task} of fragment ${fragment}`;
 
 /** @param {Bar} bar */
-function describe({ span, endMs }) {
+function describe({ span, lengthMs }) {
   const attempt = span.attempt > 1 ? `, attempt ${span.attempt},` : "";
-  const outcome = `${span.state} after ${duration(endMs - span.start_ms)}`;
+  const outcome = `${span.state} after ${duration(lengthMs)}`;
   const reason = span.reason ? ` ${sentence(span.reason)}` : "";
   return `${nameOf(span)}${attempt} on ${span.node}: ${outcome}.${reason}`;
 }
@@ -115,16 +139,15 @@ function describe({ span, endMs }) {
 function remarks({ retries }, bars, firstMs) {
   const stragglers = bars
     .filter(({ kind }) => kind === "straggler")
-    .map((bar) => ({ ...bar, ms: bar.endMs - bar.span.start_ms }))
-    .sort((a, b) => b.ms - a.ms)
+    .sort((a, b) => b.lengthMs - a.lengthMs)
     .slice(0, MOST_LISTED_STRAGGLERS);
   const lines = [
     ...retries.map(({ at_ms, text }) => {
-      const when = h("span", { class: "muted" }, ` At ${duration(Math.max(0, at_ms - firstMs))}.`);
-      return h("li", {}, tag("retry", "warning"), h("span", {}, text, when));
+      const when = h("span", { class: "when" }, `At ${duration(Math.max(0, at_ms - firstMs))}.`);
+      return h("li", {}, tag("retry", "warning"), h("span", {}, text, " ", when));
     }),
-    ...stragglers.map(({ span, ms, typicalMs }) => {
-      const took = `${nameOf(span)} ran for ${duration(ms)} on ${span.node}`;
+    ...stragglers.map(({ span, lengthMs, typicalMs = 0 }) => {
+      const took = `${nameOf(span)} ran for ${duration(lengthMs)} on ${span.node}`;
       const text = `${took}; a typical task of that stage took ${duration(typicalMs)}.`;
       return h("li", {}, tag("straggler"), h("span", {}, text));
     }),
@@ -154,11 +177,11 @@ export function timelinePanel(query, selected, select) {
 
   /** @param {string} node @param {Bar[]} own */
   function lane(node, own) {
-    const { stacked, rows } = stack(own);
+    const { stacked, rows } = stack(own, wholeMs);
     const rowHeight = Math.max(THINNEST_ROW, Math.min(TALLEST_ROW, Math.floor(LANE_HEIGHT / rows)));
     const drawn = stacked.map(({ bar, row }) => {
       const { fragment, task, attempt, start_ms } = bar.span;
-      const share = ratio(bar.endMs - start_ms, wholeMs);
+      const share = ratio(bar.lengthMs, wholeMs);
       const props = {
         key: `${fragment} ${task} ${attempt}`,
         class: "span",

@@ -6,6 +6,7 @@
 /** @import {Place, Sink} from "./layout.js" */
 import { isLive } from "./api.js";
 import { h } from "./dom.js";
+import { rowTop } from "./fitting.js";
 import { bytes, distribution, duration, exact, percent, plural, ratio } from "./format.js";
 import { isBottleneck, longestWorkMs, routing, stateOf, summary } from "./fragments.js";
 import { badge, gauge } from "./widgets.js";
@@ -32,22 +33,22 @@ export function stageTree(query, { size, pieces, pitch, width, height }, selecte
   /** @param {PlacedPiece} piece @param {Place} place */
   const middleOf = (piece, place) => (piece.firstColumn + place.column + 0.5) * pitch;
   /** @param {PlacedPiece} piece @param {Place} place */
-  const topOf = (piece, { row }) => piece.top + size.sink + size.gap + row * (size.card + size.gap);
+  const topOf = (piece, { row }) => piece.top + rowTop(size, row);
 
   /** @param {PlacedPiece} piece @param {Place} place */
   function course(piece, place) {
     const from = middleOf(piece, place);
     const foot = topOf(piece, place);
+    if (!place.consumer) return `M${from} ${foot}v${-size.headroom}`;
     const head = foot - size.gap;
-    if (!place.consumer) return `M${from} ${foot}V${head}`;
     const above = middleOf(piece, place.consumer);
     // Small cards leave no room for curves, so siblings share a line under their consumer.
     if (isCompact) return `M${from} ${foot}V${head + 5}H${above}V${head}`;
     // Edges reach their consumer side by side, in the order of its sources.
     const siblings = fragmentAt(place.consumer).sources;
     const to = above + ((siblings.indexOf(place.id) + 0.5) / siblings.length - 0.5) * 0.5 * pitch;
-    const bend = foot - size.gap * 0.25;
-    const waist = foot - size.gap * 0.72;
+    const bend = foot - size.gap * 0.4;
+    const waist = foot - size.gap * 0.8;
     return `M${from} ${foot}V${bend}C${from} ${waist - 6} ${to} ${waist + 6} ${to} ${head}`;
   }
 
