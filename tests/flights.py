@@ -17,6 +17,7 @@ CALL = flight.FlightCallOptions(timeout=DEADLINE_SECONDS)
 ROWS, KEYS, PAD_BYTES, BUFFER_BYTES = 65_536, 997, 1024, 256 << 10
 COLUMNS = f"value AS id, value % {KEYS} AS k, repeat('x', {PAD_BYTES}) AS pad"
 QUERY = f"SELECT {COLUMNS} FROM range({ROWS})"
+BY_KEY = "PARTITION BY HASH (k) INTO"
 SMALL_BUFFERS = [
     f"SET flightx.output_buffer_size = '{BUFFER_BYTES}'",
     f"SET flightx.exchange_buffer_size = '{BUFFER_BYTES}'",

@@ -117,7 +117,7 @@ def test_the_query_log_has_a_line_for_each_query_however_it_ends(cluster, data, 
     def lines(path):
         return [json.loads(line) for line in path.read_text().splitlines(keepends=True)]
 
-    counted = "SELECT count(*)\nFROM t -- \"é\" " + "x" * 1000
+    counted = 'SELECT count(*)\nFROM t -- "é" ' + "x" * 1000
     server.sql(counted)
     eventually(lambda: log.read_text().count("\n") == 2, "the first line")
     log.rename(rotated := tmp_path / "queries.1")

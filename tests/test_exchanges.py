@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.flight as flight
 import pytest
 from flights import (
+    BY_KEY,
     CALL,
     COLUMNS,
     KEYS,
@@ -30,8 +31,6 @@ from flights import (
     wait_for_state,
 )
 from support import eventually
-
-BY_KEY = "PARTITION BY HASH (k) INTO"
 
 
 def test_readers_that_keep_moving_get_backpressure_and_no_disk(cluster):

@@ -9,6 +9,7 @@ import pytest
 from certificates import Authority
 from flights import (
     BUFFER_BYTES,
+    BY_KEY,
     CALL,
     ROWS,
     assert_every_row_once,
@@ -37,8 +38,6 @@ from homes import (
     write_big,
 )
 from support import DEADLINE_SECONDS, Cluster, eventually, execute, free_port
-
-BY_KEY = "PARTITION BY HASH (k) INTO"
 
 
 @pytest.fixture(scope="module")

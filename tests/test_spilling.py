@@ -4,6 +4,7 @@ import dask
 import distributed
 import pytest
 from flights import (
+    BY_KEY,
     KEYS,
     PAD_BYTES,
     ROWS,
@@ -21,8 +22,6 @@ from flights import (
     total,
 )
 from support import DEADLINE_SECONDS, eventually
-
-BY_KEY = "PARTITION BY HASH (k) INTO"
 
 
 def bytes_in(folder):

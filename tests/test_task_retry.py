@@ -13,6 +13,7 @@ import pyarrow.flight as flight
 import pyarrow.parquet as pq
 import pytest
 from flights import (
+    BY_KEY,
     KEYS,
     assert_every_row_once,
     assert_split_by_key,
@@ -22,6 +23,7 @@ from flights import (
     open_ticket,
     pairs,
     read,
+    refused,
 )
 from homes import all_at_once, home_of
 from spooled import (
@@ -47,7 +49,6 @@ from watched import (
     wait_until_idle,
 )
 
-BY_KEY = "PARTITION BY HASH (k) INTO"
 PARTITIONED = "SET flightx.join_distribution = 'partitioned'"
 
 
@@ -287,6 +288,9 @@ def test_a_partition_is_read_again_from_any_row_in_the_same_order(shared, serve_
     parts = read_across([url] * 3, lambda: None)
     assert_hashed(parts)
     assert read(url, "x/2?from=1000") == parts[2][1000:]
+    assert read(url, f"x/2?from={len(parts[2])}") == []
+    with refused("OUT_OF_RANGE", f"has {len(parts[2])} rows"):
+        read(url, f"x/2?from={len(parts[2]) + 1}")
     shared.coordinator.sql("DROP EXCHANGE x")
     shared.wait_until_clean()
 

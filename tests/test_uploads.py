@@ -11,6 +11,7 @@ import pyarrow.flight as flight
 import pytest
 from flight_sql_wire import encode
 from flights import (
+    BY_KEY,
     CALL,
     KEYS,
     ROWS,
@@ -30,7 +31,6 @@ from flights import (
 )
 from support import eventually
 
-BY_KEY = "PARTITION BY HASH (k) INTO"
 SCHEMA = pa.schema([("id", pa.int64()), ("k", pa.int64()), ("pad", pa.binary())])
 BATCH_ROWS = 128
 # The server's window for an upload is 16 MiB, so ten times two of them is ROWS rows of this.

@@ -157,7 +157,10 @@ def test_a_slow_store(cluster, bucket, proxy):
     proxy.fault = lambda call: call.command == "GET" and "Range" in call.headers and time.sleep(1)
     record = analyze(server, "SELECT sum(n) FROM slow")
     verdict = record["verdict"]
-    assert (verdict["cause"], [verdict["fragment"]]) == ("store", with_operator(record, "TableScan"))
+    assert (verdict["cause"], [verdict["fragment"]]) == (
+        "store",
+        with_operator(record, "TableScan"),
+    )
     assert re.match(r"The store is the bottleneck\. .* waited .* for slow,", verdict["text"])
     stats = record["fragments"][verdict["fragment"]]["stats"]
     assert stats["blocked_on_input_ms"] >= stats["waiting_for_storage_ms"] > stats["busy_ms"]

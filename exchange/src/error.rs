@@ -75,6 +75,12 @@ impl Error {
         Self::new(ErrorKind::Failed, message)
     }
 
+    /// The Python package reads a partition's count of rows from this text.
+    pub(crate) fn no_such_row(lane: usize, rows: u64, wanted: u64) -> Self {
+        let message = format!("partition {lane} has {rows} rows, and so no row {wanted}");
+        Self::new(ErrorKind::OutOfRange, message)
+    }
+
     /// The peer's own error, or `None` where `status` only tells of a broken connection.
     pub(crate) fn verdict_of(status: &Status) -> Option<Self> {
         let kind = match status.code() {

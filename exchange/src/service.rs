@@ -135,12 +135,19 @@ pub fn serve_plain(buffer: &OutputBuffer, lane: usize) -> Result<Messages> {
 
 /// As [`serve_plain`], without the lane's first `rows`, which are read and dropped.
 pub fn serve_skipping(buffer: &OutputBuffer, lane: usize, rows: u64) -> Result<Messages> {
-    let mut left = usize::try_from(rows).unwrap_or(usize::MAX);
-    let rest = buffer.plain_reader(lane)?.try_filter_map(move |page| {
-        let skipped = left.min(page.num_rows());
-        left -= skipped;
-        let rest = page.slice(skipped, page.num_rows() - skipped);
-        std::future::ready(Ok((rest.num_rows() > 0).then_some(rest)))
+    let start = (buffer.plain_reader(lane)?, rows);
+    let rest = stream::try_unfold(start, move |(mut pages, mut left)| async move {
+        while let Some(page) = pages.try_next().await? {
+            let skipped = left.min(page.num_rows() as u64) as usize;
+            left -= skipped as u64;
+            if skipped < page.num_rows() {
+                return Ok(Some((page.slice(skipped, page.num_rows() - skipped), (pages, left))));
+            }
+        }
+        match left {
+            0 => Ok(None),
+            _ => Err(Error::no_such_row(lane, rows - left, rows)),
+        }
     });
     serve_pages(buffer, lane, rest.boxed())
 }

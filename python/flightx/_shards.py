@@ -165,8 +165,7 @@ class Shard(Rows):
                     raise
                 if told := re.search(r"has (\d+) rows?, and so no row", str(error)):
                     return int(told[1])
-            # The spool of task retry does not tell.
-            return sum(batch.num_rows for batch in self._batches())
+            raise Error("the server did not tell the shard's count of rows", "INTERNAL")
 
 
 class Shards(Rows, Sequence[Shard]):

@@ -43,9 +43,9 @@ def values(rows, column="value"):
     return rows.to_arrow()[column].to_pylist()
 
 
-def manual(up_to=None):
-    """The Python of docs/python.md as one script, or that before a heading."""
-    text = (ROOT / "docs/python.md").read_text()
+def manual(page="docs/python.md", up_to=None):
+    """The Python of a page as one script, or that before a heading."""
+    text = (ROOT / page).read_text()
     text = text[: text.index(f"\n{up_to}\n")] if up_to else text
     return "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
 

@@ -155,3 +155,8 @@ def test_every_module_opens_with_a_paragraph():
 def test_the_manual_as_far_as_it_needs_no_heavy_library(tmp_path):
     printed = output(manual(up_to="### Ray"), cwd=with_tpch(tmp_path))
     assert "ARGENTINA" in printed and printed.endswith("(1 row)\n")
+
+
+def test_the_readme(tmp_path):
+    printed = output(manual("README.md"), cwd=with_tpch(tmp_path))
+    assert sum(map(int, printed.split())) == 15_000 // 4

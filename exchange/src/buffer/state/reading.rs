@@ -166,9 +166,7 @@ impl State {
             if position.rows_to_skip > 0 {
                 let rows = lane.counts.rows_in;
                 let from = rows.saturating_add(position.rows_to_skip);
-                let message =
-                    format!("partition {} has {rows} rows, and so no row {from}", position.lane);
-                return Err(Error::new(ErrorKind::OutOfRange, message));
+                return Err(Error::no_such_row(position.lane, rows, from));
             }
             lane.status = Status::Consumed;
             lane.starved_since = None;
