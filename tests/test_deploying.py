@@ -1,4 +1,4 @@
-"""What a server that runs for others needs: its start, its limits on clients, its log and its units."""
+"""What a server that runs for others needs: its start, limits on clients, log and units."""
 
 import json
 import re
