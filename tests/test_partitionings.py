@@ -65,7 +65,8 @@ def test_a_shuffle_mixes_sorted_and_equal_rows(split):
 
 
 def test_a_shuffle_depends_only_on_the_rows_and_the_seed(cluster, folder, three_workers):
-    query = "SELECT k, CAST(id % 5 AS VARCHAR) AS text, [k] AS list FROM big WHERE id < 20000"
+    columns = "k, CAST(id % 5 AS VARCHAR) AS text, [k] AS list, k / 2.0 AS half, -k AS negative"
+    query = f"SELECT {columns} FROM big WHERE id < 20000"
 
     def shards(server, seed, serve_from, query=query):
         clause = f"PARTITION EVENLY INTO 5 SHUFFLE SEED {seed}"
@@ -184,3 +185,23 @@ def test_a_shuffle_is_the_same_order_however_it_is_cut_and_whatever_repeats(spli
     assert sum(column(parts, "id"), []) == whole
     assert Counter(whole) == Counter(n // 3 if n < repeated else n for n in range(ROWS))
     assert np.mean(np.diff(whole) == 0) < 0.001
+
+
+# Some of these travel packed into one column, and the others beside it.
+MANY_TYPES = """SELECT id % 3 = 0 AS flag, id / 2 AS id, [k] AS list, nullif(k, 5) AS k,
+        CAST(k AS DECIMAL(38, 20)) AS wide, CAST(id / 2 AS DECIMAL(15, 2)) AS "$packed",
+        nullif(left(pad, k), '') AS text, CAST(left(pad, 3) AS BYTEA) AS bytes, NULL AS nothing,
+        to_timestamp(k) AT TIME ZONE 'Asia/Tokyo' AS moment, CAST(k AS DATE) AS day, 0.5 AS half,
+        arrow_cast(left(pad, 1), 'Dictionary(Int32, Utf8)') AS coded, INTERVAL '1 day' AS span
+    FROM big CROSS JOIN range(2) WHERE id < 3000 AND (value = 0 OR id < 100)"""
+
+
+@pytest.mark.parametrize("count", [1, 5])
+@pytest.mark.parametrize("query", [MANY_TYPES, "SELECT 1 a, 'b' b, 2.5 c, 'd' d FROM range(9)"])
+def test_a_shuffle_keeps_every_value_and_type(split, query, count):
+    [plain] = split("PARTITION EVENLY INTO 1", query)
+    parts = split(f"PARTITION EVENLY INTO {count} SHUFFLE", query)
+    assert_even(parts)
+    mixed = pa.concat_tables(parts)
+    assert mixed.schema == plain.schema
+    assert sorted(map(repr, mixed.to_pylist())) == sorted(map(repr, plain.to_pylist()))

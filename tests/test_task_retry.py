@@ -232,6 +232,7 @@ EXCHANGES = {
     "hash": (f"{BY_KEY} 4", SCAN, assert_hashed),
     "ordered": (f"{BY_KEY} 4", f"{SCAN} ORDER BY id DESC", assert_hashed_and_sorted),
     "evenly": ("PARTITION EVENLY INTO 7", SCAN, assert_even),
+    "shuffle": ("PARTITION EVENLY INTO 4 SHUFFLE", f"SELECT *, -k, 1 FROM ({SCAN})", assert_even),
     "broadcast": ("BROADCAST TO 2", SCAN, assert_copies),
     "range": ("PARTITION BY RANGE (id) INTO 3", f"{SCAN} ORDER BY id", assert_ranges),
 }
@@ -269,7 +270,7 @@ def test_readers_at_a_lost_home_resume_at_any_node(site, kind, node):
     site.wait_until_clean()
 
 
-@pytest.mark.parametrize("kind", ["evenly", "broadcast"])
+@pytest.mark.parametrize("kind", ["evenly", "shuffle", "broadcast"])
 def test_a_relayed_reader_does_not_notice_that_its_home_is_lost(site, kind):
     clause, query, check = EXCHANGES[kind]
     info = create(site.coordinator, "x", clause, query, serve_from="workers")

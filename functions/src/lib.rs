@@ -2,7 +2,8 @@
 //!
 //! `types` and `uuid` change how DataFusion compares and calculates, `everyday` adds the functions that
 //! people bring from other engines, and `support` those that flightx's own rewrites need. `sliding` runs
-//! aggregates over moving window frames, and `partitions` tells a row's partition in a named exchange.
+//! aggregates over moving window frames. `partitions` tells a row's partition in a named exchange, and
+//! `fingerprints` and `packing` serve a shuffle.
 //! `growing` and `scope` keep a function within its query's memory and life.
 //! All of it is installed in a node's one registry, and nothing here parses SQL.
 //! This crate is the inside of the `flightx` server, and its items are not a
@@ -13,6 +14,7 @@ mod fingerprints;
 mod growing;
 mod hot_keys;
 mod kernel;
+mod packing;
 mod partitions;
 mod plans;
 mod scope;
@@ -24,6 +26,7 @@ mod uuid;
 use datafusion::execution::SessionStateBuilder;
 
 pub use hot_keys::{copy_hot_keys, spread_hot_keys};
+pub use packing::{can_pack, pack_row, unpack};
 pub use plans::rewrite_plan;
 pub use scope::Scope;
 pub use support::{LIKE_PATTERN, single_row};

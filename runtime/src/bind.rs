@@ -15,8 +15,8 @@ use flightx_planner::plan::{Op, Plan, Runner, Step, is_understood};
 
 use crate::operators::{
     CollectKeys, Deal, ExchangeScan, KeepRows, KeptRows, LocalExchange, RemoteSource,
-    RuntimeFilter, Serve, TableScan, TableWriter, clustered, decimals, grouping_sets, guard,
-    hash_join, key_sort, like, range_join, running, window,
+    RuntimeFilter, Serve, TableScan, TableWriter, Unpack, clustered, decimals, grouping_sets,
+    guard, hash_join, key_sort, like, range_join, running, window,
 };
 use crate::resources::TaskResources;
 use crate::spool::SpoolInput;
@@ -123,6 +123,7 @@ impl<'a> Binder<'a> {
             Op::KeepRows { id } => Arc::new(KeepRows::new(resources, step, *id)?),
             Op::KeptRows { id } => Arc::new(KeptRows::new(resources, step, *id)),
             Op::Deal { partitions } => Arc::new(Deal::new(resources, step, *partitions)?),
+            Op::Unpack { places } => Arc::new(Unpack::new(step, places)?),
             Op::Serve { homes } => Arc::new(Serve::new(resources, step, homes)?),
             Op::ExchangeScan { homes, columns, .. } => {
                 Arc::new(ExchangeScan::new(resources, step, homes, columns)?)

@@ -10,7 +10,8 @@ use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::catalog::view::ViewTable;
 use datafusion::common::{DataFusionError, Result, internal_err, plan_err};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Projection};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Projection, cast};
+use flightx_functions::{can_pack, pack_row};
 use flightx_tables::Access;
 use flightx_tables::names::{fold, resolve_name};
 use futures::FutureExt;
@@ -23,6 +24,8 @@ use crate::plan::plan_with;
 use crate::statement::{ExchangeSpec, Partitioning, Statement, parse};
 
 const OWN_NAMES: [&str; 5] = ["$partition", "$key", "$row", "$order", "$cast_order"];
+/// Fewer columns move as fast by themselves.
+const FEWEST_PACKED_COLUMNS: usize = 4;
 
 /// Plans what one exchange does to its rows. It needs a thread of its own, as all planning does.
 pub struct ExchangeRows<'a> {
@@ -64,6 +67,33 @@ impl ExchangeRows<'_> {
             format!("CAST({value} AS {kind}) AS {}", quoted(name))
         };
         values.zip(&self.spec.columns).map(cast).collect::<Vec<_>>().join(", ")
+    }
+
+    /// For a SHUFFLE, puts the columns that can be packed into one, the first. Returns those too, with their places.
+    pub fn packed(&self, query: LogicalPlan) -> Result<(LogicalPlan, Vec<(usize, FieldRef)>)> {
+        if !matches!(self.spec.partitioning, Partitioning::Shuffle { .. })
+            || std::env::var("NOPACK").is_ok()
+        {
+            return Ok((query, Vec::new()));
+        }
+        let typed = Arc::clone(optimize(self.state, &query, false)?.schema().inner());
+        let fields = typed.fields().iter().cloned().enumerate();
+        let (packed, others): (Vec<_>, Vec<_>) =
+            fields.partition(|(_, it)| can_pack(it.data_type()));
+        if packed.len() < FEWEST_PACKED_COLUMNS {
+            return Ok((query, Vec::new()));
+        }
+        let all = columns(&query);
+        let values =
+            packed.iter().map(|(place, it)| cast(all[*place].clone(), it.data_type().clone()));
+        let others = others
+            .iter()
+            .map(|(place, it)| all[*place].clone().alias(format!("{}:{place}", it.name())));
+        let shown = [pack_row(values.collect()).alias("$packed")].into_iter().chain(others);
+        Ok((
+            LogicalPlan::Projection(Projection::try_new(shown.collect(), Arc::new(query))?),
+            packed,
+        ))
     }
 
     /// Adds the column `$partition`, where the rows' values decide it. `drawn_seed` stands in for SEED.

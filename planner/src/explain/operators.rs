@@ -211,6 +211,7 @@ fn step_details(step: &Step) -> Vec<String> {
         }
         Op::KeepRows { id } | Op::KeptRows { id } => vec![format!("subplan = {id}")],
         Op::Deal { partitions } => vec![counted(*partitions as u64, "partition")],
+        Op::Unpack { places } => vec![counted(places.len() as u64, "column")],
         Op::Serve { homes } | Op::ExchangeScan { homes, .. } => vec![homes.to_string()],
         Op::CollectKeys { filters } => keyed(filters, "->"),
         Op::RuntimeFilter { filters } => keyed(filters, "in"),

@@ -148,6 +148,7 @@ impl Cutter {
             | Op::LocalExchange { .. }
             | Op::ForgetOrder
             | Op::Deal { .. }
+            | Op::Unpack { .. }
             | Op::TableWriter { .. } => {}
         }
         Ok(Transformed::no(node))

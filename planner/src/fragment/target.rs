@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::Result;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
@@ -29,6 +30,8 @@ pub struct Serving {
     pub spread: Spread,
     /// The order that each home must give its rows. The keys are the last columns, before any `$partition`.
     pub order: Vec<SortOptions>,
+    /// The columns that travel as one, the first, with their places among those that readers get.
+    pub packed: Vec<(usize, FieldRef)>,
     /// How EXPLAIN shows a named exchange.
     pub shown: Option<Box<Served>>,
 }
@@ -56,7 +59,7 @@ impl Target {
             Self::Coordinator => on_coordinator(piece.released()),
             Self::Files(spec) => on_coordinator(written(piece.released(), spec, drivers, workers)),
             Self::Homes(serving) if serving.homes.workers.is_empty() => {
-                on_coordinator(serving.dealt(piece.released()))
+                on_coordinator(serving.unpacked(serving.dealt(piece.released())))
             }
             Self::Homes(serving) => on_coordinator(serving.served(piece, drivers, is_cautious)?),
         })
@@ -94,6 +97,20 @@ impl Serving {
         }
     }
 
+    /// The last step, once the rows are in their order.
+    fn unpacked(&self, piece: Piece) -> Piece {
+        if self.packed.is_empty() {
+            return piece;
+        }
+        let mut fields = piece.plan.schema().fields()[1..].to_vec();
+        self.packed.iter().for_each(|(place, field)| fields.insert(*place, Arc::clone(field)));
+        let op = Op::Unpack { places: self.packed.iter().map(|(place, _)| *place).collect() };
+        let drivers = partitions(&piece.plan);
+        let step =
+            Step::new(op, Vec::new(), Some(piece.plan), Arc::new(Schema::new(fields)), drivers);
+        Piece { plan: step.plan(), ..piece }
+    }
+
     fn served(&self, piece: Piece, drivers: usize, is_cautious: bool) -> Result<Piece> {
         let piece = self.dealt(piece);
         let may_stay = match piece.place {
@@ -104,7 +121,7 @@ impl Serving {
         };
         let arrived = if may_stay { piece } else { self.sent_home(piece, drivers)? };
         let serve = Op::Serve { homes: self.homes.clone() };
-        Ok(arrived.at(Place::One).gathered().then(serve).at(self.homes.place()))
+        Ok(self.unpacked(arrived).at(Place::One).gathered().then(serve).at(self.homes.place()))
     }
 
     /// The output of the root under task retry. A home only copies one lane of the spool, page after page,
@@ -116,12 +133,13 @@ impl Serving {
             piece = self.dealt(piece.gathered());
         }
         if self.homes.workers.is_empty() {
-            return Ok(on_coordinator(piece.sent(Routing::Single, Vec::new(), 1)));
+            return Ok(on_coordinator(self.unpacked(piece).sent(Routing::Single, Vec::new(), 1)));
         }
         if !self.order.is_empty() {
             piece = self.sent_home(piece, drivers)?.at(self.homes.place());
         }
-        let arrived = Self { order: Vec::new(), ..self.clone() }.sent_home(piece, drivers)?;
+        let arrived =
+            Self { order: Vec::new(), ..self.clone() }.sent_home(self.unpacked(piece), drivers)?;
         Ok(on_coordinator(
             arrived.then(Op::Serve { homes: self.homes.clone() }).at(self.homes.place()),
         ))

@@ -119,6 +119,10 @@ pub enum Op {
     Deal {
         partitions: usize,
     },
+    /// Takes its input's first column apart, into the columns at these places of its own, which ascend.
+    Unpack {
+        places: Vec<usize>,
+    },
     /// Writes its input to the buffer of its node's home, for outside readers. It yields nothing.
     Serve {
         homes: Homes,
@@ -274,6 +278,7 @@ impl ExecutionPlan for Step {
             Op::KeepRows { .. } => "KeepRows",
             Op::KeptRows { .. } => "KeptRows",
             Op::Deal { .. } => "Deal",
+            Op::Unpack { .. } => "Unpack",
             Op::Serve { .. } => "Serve",
             Op::ExchangeScan { .. } => "ExchangeScan",
             Op::TableWriter { .. } => "TableWriter",

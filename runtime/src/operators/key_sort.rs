@@ -140,7 +140,7 @@ impl KeySort {
 
 /// Only roughly in order, which is all that the caches need.
 fn in_order(batch: RecordBatch, key: usize) -> Result<RecordBatch> {
-    if batch.num_columns() == 1 {
+    if batch.num_columns() == 1 || std::env::var("NOORDER").is_ok() {
         return Ok(batch);
     }
     let keys = batch.column(key).as_primitive::<Decimal128Type>().values();

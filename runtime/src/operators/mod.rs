@@ -26,6 +26,7 @@ mod slots;
 mod stand_in;
 mod table_scan;
 mod table_writer;
+mod unpack;
 pub(crate) mod window;
 
 pub(crate) use self::collect_keys::CollectKeys;
@@ -37,3 +38,4 @@ pub(crate) use self::remote_source::RemoteSource;
 pub(crate) use self::runtime_filter::RuntimeFilter;
 pub(crate) use self::table_scan::TableScan;
 pub(crate) use self::table_writer::TableWriter;
+pub(crate) use self::unpack::Unpack;

@@ -89,6 +89,7 @@ impl NewExchange {
             (Routing::Broadcast, _) => Spread::Every,
             _ => Spread::Any,
         };
+        let (query, packed) = self.rows().packed(query)?;
         let query = match spread {
             Spread::ByNumber => self.rows().numbered(query, rand::random()).await?,
             _ => flightx_sql::key_places(self.spec.partitioning.keys(), &names).map(|_| query)?,
@@ -98,7 +99,9 @@ impl NewExchange {
             &query,
             Settings::of(self.state.config_options()).spreads_always(),
         )?;
-        let fields = names.fields().iter().zip(logical.schema().fields());
+        let mut typed = logical.schema().fields()[usize::from(!packed.is_empty())..].to_vec();
+        packed.iter().for_each(|(place, field)| typed.insert(*place, Arc::clone(field)));
+        let fields = names.fields().iter().zip(typed);
         let fields = fields.map(|(named, typed)| typed.as_ref().clone().with_name(named.name()));
         let schema = Schema::new_with_metadata(
             fields.collect::<Vec<_>>(),
@@ -124,6 +127,7 @@ impl NewExchange {
             homes,
             spread,
             order,
+            packed,
             shown: Some(Box::new(self.shown(&names))),
         });
         let job = Job {

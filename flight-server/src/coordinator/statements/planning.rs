@@ -307,8 +307,13 @@ impl Request {
         }
         let placement = Placement::on(self.statements.scheduler.active_workers().ok()?, usize::MAX);
         let homes = placement.planned("result", placement.count());
-        job.target =
-            Target::Homes(Serving { homes, spread: Spread::Any, order: Vec::new(), shown: None });
+        job.target = Target::Homes(Serving {
+            homes,
+            spread: Spread::Any,
+            order: Vec::new(),
+            packed: Vec::new(),
+            shown: None,
+        });
         Some(placement)
     }
 
