@@ -139,7 +139,9 @@ def test_a_skewed_key_and_its_value(site):
 
 def test_a_spill_and_its_size(cluster, lake):
     server = cluster.serve("--data", lake, "--memory-limit", "32MiB")
-    sql = "SELECT id, repeat(s, 10) AS wide FROM t ORDER BY wide"
+    ranks = "row_number() OVER (PARTITION BY id % 97 ORDER BY wide)"
+    sql = f"""SELECT max(n), max(wide)
+              FROM (SELECT wide, {ranks} AS n FROM (SELECT id, repeat(s, 10) AS wide FROM t))"""
     record = analyze(server, sql)
     assert record["verdict"]["cause"] == "spill", record["verdict"]
     [sorting] = with_operator(record, "Sort")

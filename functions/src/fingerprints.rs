@@ -14,7 +14,6 @@ use datafusion::logical_expr::ColumnarValue;
 use twox_hash::XxHash3_128;
 
 use crate::kernel::Kernel;
-use crate::packing::PACK;
 use crate::partitions::row_bytes;
 
 const FINGERPRINT_BITS: i64 = 126;
@@ -24,7 +23,7 @@ const HASH_BYTES: usize = 16;
 const STRETCH_ROWS: usize = 128;
 const MOST_SET_BITS: i64 = 24;
 
-pub(crate) static KERNELS: [&Kernel; 5] = [&PACK, &FINGERPRINT, &FIRST_BITS, &BIT_SET, &IN_BIT_SET];
+pub(crate) static KERNELS: [&Kernel; 4] = [&FINGERPRINT, &FIRST_BITS, &BIT_SET, &IN_BIT_SET];
 
 /// `(values...)`: 126 bits that tell rows apart, whatever their encoding.
 static FINGERPRINT: Kernel = Kernel {

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
     create_udf,
 };
 
-use crate::{fingerprints, hot_keys, partitions};
+use crate::{fingerprints, hot_keys, packing, partitions};
 
 /// `like_pattern(pattern, escape)` is the same pattern with a backslash as its escape.
 pub const LIKE_PATTERN: &str = "like_pattern";
@@ -32,6 +32,7 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
         .extend([like, SingleRow::udf()].map(Arc::new));
     let kernels =
         partitions::KERNELS.iter().chain(&fingerprints::KERNELS).map(|kernel| kernel.function());
+    let kernels = kernels.chain([packing::PACK.function()]);
     let kernels = kernels.chain([hot_keys::spread_hot_keys(), hot_keys::copy_hot_keys()]);
     builder.scalar_functions().get_or_insert_default().extend(kernels);
     builder

@@ -98,7 +98,11 @@ fn a_loss_is_retried_on_the_workers_that_are_left_until_the_attempts_run_out() {
     let mut rig = Rig::new(MAX_ATTEMPTS + 1);
     for worker in 1..MAX_ATTEMPTS {
         rig.start();
-        let [Order::Plan { cluster, .. }] = rig.lose(worker)[..] else { panic!() };
+        let orders = rig.lose(worker);
+        let [Order::NoteRetry { reason, .. }, Order::Plan { cluster, .. }] = &orders[..] else {
+            panic!()
+        };
+        assert_eq!(reason, "it was lost");
         assert_eq!(cluster.workers, MAX_ATTEMPTS + 1 - worker);
     }
     rig.start();
@@ -113,7 +117,9 @@ fn a_failure_waits_a_moment_for_the_news_of_a_loss() {
         let failure = Err(Error::unavailable("cannot reach it"));
         assert!(rig.tell(QueryEvent::TaskEnded { task, outcome: failure }).is_empty());
         match is_lost {
-            true => assert!(matches!(rig.lose(1)[..], [Order::Plan { .. }])),
+            true => {
+                assert!(matches!(rig.lose(1)[..], [Order::NoteRetry { .. }, Order::Plan { .. }]))
+            }
             false => assert_eq!(outcome(&rig.wait(2)).unwrap_err(), "cannot reach it"),
         }
     }
@@ -193,7 +199,7 @@ fn a_query_that_finds_no_memory_beside_another_waits_for_it_and_then_fails_only_
         let task = rig.start().task(0, 0);
         rig.tell(QueryEvent::TaskEnded { task, outcome: Err(Error::exhausted("no memory")) })
     };
-    assert!(run_out(&mut rig).is_empty());
+    assert!(matches!(run_out(&mut rig)[..], [Order::NoteRetry { task: None, .. }]));
     assert_eq!(rig.scheduler.admission().queued(), 1);
     let stall = Event::OfQuery(other, QueryEvent::Stalled(true));
     assert_eq!(planned_queries(&rig.scheduler.handle(stall, rig.now)), [1]);
