@@ -5,7 +5,8 @@ Each side reads every column of the files, shuffles all rows, and splits them am
 number of consumer processes, which take them as Arrow batches. Ray Data uses `random_shuffle` and
 `streaming_split`. Both clusters and their consumers are started and warmed up beforehand, and the
 files are in the page cache. Memory is the peak of the summed PSS of all of a side's processes,
-which counts Ray's object store once. The exit code is 1 unless each side gives every row, mixed.
+which counts Ray's object store once. Sampling that is slow, so it has a round of its own, which is
+not timed. The exit code is 1 unless each side gives every row, mixed.
 
 It needs the environment of `.ci/connectors`, with `PYTHONPATH=python`.
 """
@@ -196,18 +197,19 @@ class Watcher:
         self.both_bytes = max(self.both_bytes, memory + disk)
         return sum(self._cpu_seconds.values())
 
-    def follow(self, until: Event) -> None:
-        while not until.wait(SAMPLE_SECONDS):
+    def follow(self, until: Event, seconds_between: float | None) -> None:
+        while not until.wait(seconds_between):
             self.sample()
 
 
-def measure(side: str, setup: Setup, seed: int) -> Measured:
+def measure(side: str, setup: Setup, seed: int, is_watched: bool) -> Measured:
     """One epoch on a cluster of its own."""
     with tempfile.TemporaryDirectory() as spill, SIDES[side](setup, Path(spill)) as epoch:
         epoch(setup.warm_up_folder, seed)
         watcher = Watcher(Path(spill))
         ended = Event()
-        watching = Thread(target=watcher.follow, args=[ended], daemon=True)
+        seconds_between = SAMPLE_SECONDS if is_watched else None
+        watching = Thread(target=watcher.follow, args=[ended, seconds_between], daemon=True)
         cpu_before = watcher.sample()
         watching.start()
         began = time.monotonic()
@@ -237,23 +239,26 @@ def compare(setup: Setup, sides: list[str]) -> None:
         file.read_bytes()
     expected = consume((pq.read_table(it, columns=[setup.key]) for it in files), setup.key)
     rounds: dict[str, list[Measured]] = {side: [] for side in sides}
-    for seed in range(setup.rounds):
+    for seed in range(setup.rounds + 1):
         for side in sides:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                measured = process.submit(measure, side, setup, seed).result()
+                measured = process.submit(measure, side, setup, seed, seed == 0).result()
             note(f"{side}: {measured.seconds:.1f} s, rows {[it.rows for it in measured.seen]}")
             if problem := problem_with(measured.seen, expected):
                 raise SystemExit(f"{side} {problem}")
             rounds[side].append(measured)
 
     def middle(side: str, figure: str) -> float:
-        return float(median(getattr(measured, figure) for measured in rounds[side]))
+        return float(median(getattr(measured, figure) for measured in rounds[side][1:]))
 
     rows = [
         [side]
         + [f"{middle(side, figure):.1f}" for figure in ["seconds", "cpu_seconds"]]
-        + [f"{middle(side, f'{kind}_bytes') / MIB:,.0f}" for kind in ["memory", "disk", "both"]]
-        for side in sides
+        + [
+            f"{peak / MIB:,.0f}"
+            for peak in [watched.memory_bytes, watched.disk_bytes, watched.both_bytes]
+        ]
+        for side, [watched, *_] in rounds.items()
     ]
     print(f"{expected.rows:,} rows to {setup.consumers} consumers, median of {setup.rounds}:\n")
     print(report.table(["", "s", "CPU s", "peak MiB", "spilled MiB", "both MiB"], rows))

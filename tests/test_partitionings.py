@@ -194,10 +194,12 @@ MANY_TYPES = """SELECT id % 3 = 0 AS flag, id / 2 AS id, [k] AS list, nullif(k, 
         to_timestamp(k) AT TIME ZONE 'Asia/Tokyo' AS moment, CAST(k AS DATE) AS day, 0.5 AS half,
         arrow_cast(left(pad, 1), 'Dictionary(Int32, Utf8)') AS coded, INTERVAL '1 day' AS span
     FROM big CROSS JOIN range(2) WHERE id < 3000 AND (value = 0 OR id < 100)"""
+CONSTANTS = "SELECT 1 AS a, 'b' AS b, 2.5 AS c, 'd' AS d FROM range(9)"
+LONG_ROWS = "SELECT id, k, -k AS minus, repeat(pad, 100 * k) AS pad FROM big WHERE id < 12"
 
 
 @pytest.mark.parametrize("count", [1, 5])
-@pytest.mark.parametrize("query", [MANY_TYPES, "SELECT 1 a, 'b' b, 2.5 c, 'd' d FROM range(9)"])
+@pytest.mark.parametrize("query", [MANY_TYPES, CONSTANTS, LONG_ROWS], ids=["types", "same", "long"])
 def test_a_shuffle_keeps_every_value_and_type(split, query, count):
     [plain] = split("PARTITION EVENLY INTO 1", query)
     parts = split(f"PARTITION EVENLY INTO {count} SHUFFLE", query)

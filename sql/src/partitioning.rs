@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::catalog::view::ViewTable;
 use datafusion::common::{DataFusionError, Result, internal_err, plan_err};
 use datafusion::execution::SessionState;
@@ -69,31 +69,27 @@ impl ExchangeRows<'_> {
         values.zip(&self.spec.columns).map(cast).collect::<Vec<_>>().join(", ")
     }
 
-    /// For a SHUFFLE, puts the columns that can be packed into one, the first. Returns those too, with their places.
+    /// For a SHUFFLE, puts the columns that can be packed into one, the first. It returns those too, with their
+    /// places, as they are to be unpacked.
     pub fn packed(&self, query: LogicalPlan) -> Result<(LogicalPlan, Vec<(usize, FieldRef)>)> {
-        if !matches!(self.spec.partitioning, Partitioning::Shuffle { .. })
-            || std::env::var("NOPACK").is_ok()
-        {
+        if !matches!(self.spec.partitioning, Partitioning::Shuffle { .. }) {
             return Ok((query, Vec::new()));
         }
         let typed = Arc::clone(optimize(self.state, &query, false)?.schema().inner());
-        let fields = typed.fields().iter().cloned().enumerate();
-        let (packed, others): (Vec<_>, Vec<_>) =
-            fields.partition(|(_, it)| can_pack(it.data_type()));
+        let (mut packed, mut values, mut shown) = (Vec::new(), Vec::new(), Vec::new());
+        for (place, (field, column)) in typed.fields().iter().zip(columns(&query)).enumerate() {
+            if can_pack(field.data_type()) {
+                packed.push((place, without_views(field)));
+                values.push(cast(column, field.data_type().clone()));
+            } else {
+                shown.push(column.alias(format!("{}:{place}", field.name())));
+            }
+        }
         if packed.len() < FEWEST_PACKED_COLUMNS {
             return Ok((query, Vec::new()));
         }
-        let all = columns(&query);
-        let values =
-            packed.iter().map(|(place, it)| cast(all[*place].clone(), it.data_type().clone()));
-        let others = others
-            .iter()
-            .map(|(place, it)| all[*place].clone().alias(format!("{}:{place}", it.name())));
-        let shown = [pack_row(values.collect()).alias("$packed")].into_iter().chain(others);
-        Ok((
-            LogicalPlan::Projection(Projection::try_new(shown.collect(), Arc::new(query))?),
-            packed,
-        ))
+        shown.insert(0, pack_row(values).alias("$packed"));
+        Ok((LogicalPlan::Projection(Projection::try_new(shown, Arc::new(query))?), packed))
     }
 
     /// Adds the column `$partition`, where the rows' values decide it. `drawn_seed` stands in for SEED.
@@ -170,6 +166,16 @@ impl ExchangeRows<'_> {
         };
         planning.boxed()
     }
+}
+
+/// Readers get no views, so making them would be wasted.
+fn without_views(field: &Field) -> FieldRef {
+    let kind = match field.data_type() {
+        DataType::Utf8View => DataType::Utf8,
+        DataType::BinaryView => DataType::Binary,
+        other => other.clone(),
+    };
+    Arc::new(field.clone().with_data_type(kind))
 }
 
 /// Which of `n` even ranges a row's `$key` is in. `counts` has a lowest `$key` and the number of `copies` for each

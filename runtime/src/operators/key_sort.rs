@@ -1,6 +1,6 @@
 //! A sort by one 128-bit number, such as a shuffle's fingerprint, that needs no merge.
 //!
-//! It sorts the places of all rows by their keys, and then picks the rows. Each batch is put in order as it
+//! It sorts the places of all rows by their keys, and then picks the rows. A wide batch is put in order as it
 //! comes, so the picking reads it from front to back. If the rows do not fit in memory, or a key is NULL,
 //! DataFusion's sort gets them after all.
 
@@ -29,6 +29,8 @@ use crate::turns::give_way;
 const RANGE_BITS: u32 = 10;
 /// The more rows are picked at once, the longer is the stretch that is read from each batch.
 const PICKED_BYTES: usize = 16 << 20;
+/// Picking from so few columns at random costs less than putting their batches in order.
+const MOST_UNORDERED_COLUMNS: usize = 3;
 
 /// `operator` itself, unless it is such a sort.
 pub(crate) fn by_places(operator: Plan) -> Plan {
@@ -140,7 +142,7 @@ impl KeySort {
 
 /// Only roughly in order, which is all that the caches need.
 fn in_order(batch: RecordBatch, key: usize) -> Result<RecordBatch> {
-    if batch.num_columns() == 1 || std::env::var("NOORDER").is_ok() {
+    if batch.num_columns() <= MOST_UNORDERED_COLUMNS {
         return Ok(batch);
     }
     let keys = batch.column(key).as_primitive::<Decimal128Type>().values();

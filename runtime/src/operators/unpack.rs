@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -11,7 +11,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use flightx_exchange::internal::conform;
 use flightx_planner::plan::{OperatorStats, Plan, Runner, Step, nullable};
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
+
+/// Long rows are unpacked a few at a time, since a column of text holds at most 2 GiB.
+const PIECE_BYTES: i64 = 4 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Unpack {
@@ -46,6 +49,14 @@ impl Unpack {
     }
 }
 
+fn pieces(batch: RecordBatch) -> Vec<RecordBatch> {
+    let Some(packed) = batch.column(0).as_binary_opt::<i64>() else { return vec![batch] };
+    let starts = &packed.offsets()[..batch.num_rows()];
+    let mut first = 0;
+    let piece = |starts: &[i64]| (batch.slice(first, starts.len()), first += starts.len()).0;
+    starts.chunk_by(|a, b| a / PIECE_BYTES == b / PIECE_BYTES).map(piece).collect()
+}
+
 impl Runner for Unpack {
     fn open(
         self: Arc<Self>,
@@ -53,7 +64,9 @@ impl Runner for Unpack {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let schema = Arc::clone(&self.schema);
-        let rows = self.input.execute(driver, context)?.map(move |batch| self.unpack(&batch?));
+        let batches = self.input.execute(driver, context)?;
+        let pieces = batches.map_ok(|batch| stream::iter(pieces(batch)).map(Ok)).try_flatten();
+        let rows = pieces.map(move |piece: Result<_>| self.unpack(&piece?));
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
     }
 
