@@ -338,7 +338,7 @@ mod tests {
 
     #[tokio::test]
     async fn what_an_operator_spawns_is_the_work_of_its_task() {
-        let clock = Arc::new(Clock::default());
+        let clock = Arc::new(Clock::new(Turns::default()));
         clock.start();
         let work = async { std::thread::sleep(Duration::from_millis(20)) };
         let operator = async { datafusion::common::runtime::SpawnedTask::spawn(work).await };
