@@ -153,7 +153,9 @@ def test_a_join_of_six_tables_runs_on_32_small_workers(cluster, tpch):
         for table in tpch.glob("[a-z]*"):
             reference.read_parquet(f"{table}/*.parquet").create_view(table.name)
         assert tuples(query.open().read_all()) == reference.sql(Q5).fetchall()
-    assert max(fragment["tasks"] for fragment in query.report()["fragments"]) == 32
+    report = query.report()
+    assert report["retries"] == []
+    assert max(fragment["tasks"] for fragment in report["fragments"]) == 32
 
 
 NAMES_THE_LIMIT = r"(?s)32(\.0)? Mi?B.*--memory-limit"

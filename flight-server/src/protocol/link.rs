@@ -22,6 +22,8 @@ use super::calls::Calls;
 use crate::{Error, Result};
 
 pub(crate) const HEARTBEAT: Duration = Duration::from_millis(250);
+/// How long a worker inside the coordinator's process may take to connect again. It cannot be gone, only slow.
+pub(crate) const EMBEDDED_RECONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 pub(crate) const NO_BODY: Bytes = Bytes::new();
 
 const PIECE_BYTES: usize = 256 << 10;

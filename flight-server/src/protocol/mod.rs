@@ -19,7 +19,9 @@ pub(crate) use self::homes::{
     RESULT_PREFIX,
 };
 pub(crate) use self::ids::{NodeId, PhaseId, QueryId, TaskId};
-pub(crate) use self::link::{Ending, HEARTBEAT, Link, NO_BODY, Wire, decode, encode};
+pub(crate) use self::link::{
+    EMBEDDED_RECONNECT_TIMEOUT, Ending, HEARTBEAT, Link, NO_BODY, Wire, decode, encode,
+};
 pub(crate) use self::messages::{
     Address, EncodedTask, FromWorker, Hello, NodeStatus, PhaseSpec, PrepareBody, RowTotals,
     TaskInput, TaskSpec, TaskUpdate, ToWorker, Unreached, Welcome, build,

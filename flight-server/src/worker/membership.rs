@@ -88,10 +88,18 @@ impl Membership {
             {
                 return error;
             }
-            match self.connect(id, Some(handler.link.received()), Some(RESUME_TIMEOUT)).await {
+            let patience = self.or_longer_if_embedded(RESUME_TIMEOUT);
+            match self.connect(id, Some(handler.link.received()), Some(patience)).await {
                 Ok(again) => joined = again,
                 Err(error) => return error,
             }
+        }
+    }
+
+    fn or_longer_if_embedded(&self, usual: Duration) -> Duration {
+        match self.trust == Trust::OwnCertificate {
+            true => protocol::EMBEDDED_RECONNECT_TIMEOUT,
+            false => usual,
         }
     }
 
@@ -103,9 +111,10 @@ impl Membership {
         patience: Option<Duration>,
     ) -> Result<(Wire, Welcome)> {
         let began = Instant::now();
+        let call_timeout = self.or_longer_if_embedded(CALL_TIMEOUT);
         loop {
             let silent = |_| Error::unavailable(format!("{} does not answer", self.coordinator));
-            match timeout(CALL_TIMEOUT, self.greet(id, received)).await.map_err(silent).flatten() {
+            match timeout(call_timeout, self.greet(id, received)).await.map_err(silent).flatten() {
                 Err(error)
                     if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Failed)
                         && patience.is_none_or(|patience| began.elapsed() < patience) =>

@@ -189,12 +189,20 @@ impl Member {
                         Ending::Garbled(error) => return error.to_string(),
                         Ending::Broken => listener(self, MemberEvent::Disconnected),
                     }
-                    timeout(RECONNECT_TIMEOUT, reconnections.recv()).await.ok().flatten()
+                    timeout(self.reconnect_timeout(), reconnections.recv()).await.ok().flatten()
                 }
             };
             let Some(next) = next else { return "its connection closed".to_owned() };
             connection = next;
             listener(self, MemberEvent::Reconnected);
+        }
+    }
+
+    fn reconnect_timeout(&self) -> Duration {
+        let is_leaving = self.is_dismissed() || self.is_draining.load(Relaxed);
+        match self.address.embedded && !is_leaving {
+            true => protocol::EMBEDDED_RECONNECT_TIMEOUT,
+            false => RECONNECT_TIMEOUT,
         }
     }
 
