@@ -1,34 +1,30 @@
 //! The functions of a SHUFFLE: the fingerprint of a row, and small sets of the first bits of fingerprints.
 //!
-//! A row is laid out as one cell for each column, and those bytes are hashed. A cell is a tag and then the
-//! value, or the hash of a value that is too long for it. A tag of 0 means NULL.
+//! A fingerprint is the hash of a row as `packing` lays it out. A row of one text is hashed as it is.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Int64Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Int64Type};
 use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::logical_expr::ColumnarValue;
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use twox_hash::XxHash3_128;
 
 use crate::kernel::Kernel;
-use crate::partitions::row_bytes;
+use crate::packing::{Packer, simplified};
 
 const FINGERPRINT_BITS: i64 = 126;
 const FINGERPRINT_TYPE: DataType = DataType::Decimal128(38, 0);
-const HASH_BYTES: usize = 16;
-/// The rows that are laid out at a time, which then stay in a core's cache.
-const STRETCH_ROWS: usize = 128;
 const MOST_SET_BITS: i64 = 24;
 
-pub(crate) static KERNELS: [&Kernel; 4] = [&FINGERPRINT, &FIRST_BITS, &BIT_SET, &IN_BIT_SET];
+pub(crate) static KERNELS: [&Kernel; 4] = [&FINGERPRINT, &FIRST_BITS, &BIT_SET, &BEGINS_IN_SET];
 
-/// `(values...)`: 126 bits that tell rows apart, whatever their encoding.
+/// `(seed, values...)`: 126 bits that tell rows apart, whatever their encoding.
 static FINGERPRINT: Kernel = Kernel {
     name: "row_fingerprint",
-    result_type: |_| Some(FINGERPRINT_TYPE),
+    result_type: |types| (types.len() > 1).then_some(FINGERPRINT_TYPE),
     run: fingerprint,
     is_strict: false,
 };
@@ -52,111 +48,69 @@ static BIT_SET: Kernel = Kernel {
     is_strict: false,
 };
 
-/// `(number, set)`, where the set is the same for all rows.
-static IN_BIT_SET: Kernel = Kernel {
-    name: "in_bit_set",
+/// `(fingerprint, count, set)`: whether the set, which is the same for all rows, has its first bits.
+static BEGINS_IN_SET: Kernel = Kernel {
+    name: "fingerprint_begins_in",
     result_type: |types| {
-        (types == [DataType::Int64, DataType::Binary]).then_some(DataType::Boolean)
+        (types == [FINGERPRINT_TYPE, DataType::Int64, DataType::Binary])
+            .then_some(DataType::Boolean)
     },
-    run: in_bit_set,
+    run: begins_in_set,
     is_strict: false,
 };
 
+/// Whether `value` computes the fingerprints of rows.
+pub fn is_fingerprint(value: &dyn PhysicalExpr) -> bool {
+    value.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| call.name() == FINGERPRINT.name)
+}
+
 fn fingerprint(args: &[ColumnarValue]) -> Result<ColumnarValue> {
-    let columns = ColumnarValue::values_to_arrays(args)?;
-    let columns = columns.into_iter().map(simplified).collect::<Result<Vec<_>>>()?;
-    let rows = columns.first().map_or(0, |column| column.len());
-    let cell_bytes =
-        |column: &ArrayRef| 1 + column.data_type().primitive_width().unwrap_or(HASH_BYTES);
-    let row_bytes: usize = columns.iter().map(cell_bytes).sum();
-    let mut laid_out = Vec::new();
-    let mut hashes = Vec::with_capacity(rows);
-    for first in (0..rows).step_by(STRETCH_ROWS) {
-        let count = STRETCH_ROWS.min(rows - first);
-        laid_out.clear();
-        laid_out.resize(count * row_bytes, 0);
-        let mut start = 0;
-        for column in &columns {
-            let end = start + cell_bytes(column);
-            fill(
-                laid_out.chunks_exact_mut(row_bytes).map(|row| &mut row[start..end]),
-                column,
-                first,
-            );
-            start = end;
-        }
-        let hash = |row| (XxHash3_128::oneshot(row) >> (128 - FINGERPRINT_BITS)) as i128;
-        hashes.extend(laid_out.chunks_exact(row_bytes).map(hash));
+    let ColumnarValue::Scalar(seed) = &args[0] else {
+        return exec_err!("the seed is the same for all rows");
+    };
+    // Seeds that differ in few bits would give related hashes.
+    let seed = XxHash3_128::oneshot(seed.to_string().as_bytes()) as u64;
+    let hash = |row: Option<&[u8]>| {
+        let (seed, bytes) = row.map_or((!seed, &[][..]), |bytes| (seed, bytes));
+        (XxHash3_128::oneshot_with_seed(seed, bytes) >> (128 - FINGERPRINT_BITS)) as i128
+    };
+    let mut columns = ColumnarValue::values_to_arrays(&args[1..])?;
+    let mut hashes = Vec::with_capacity(columns[0].len());
+    if let [only] = &mut columns[..]
+        && *only.data_type() != DataType::LargeBinary
+    {
+        *only = simplified(Arc::clone(only))?;
+    }
+    match (&columns[..], columns[0].data_type()) {
+        ([only], DataType::LargeBinary) => hashes.extend(only.as_binary::<i64>().iter().map(hash)),
+        ([only], DataType::BinaryView) => hashes.extend(only.as_binary_view().iter().map(hash)),
+        _ => Packer::new(&columns)?.pack(&mut Vec::new(), |row| {
+            hashes.push(hash(Some(row)));
+            row.clear();
+        }),
     }
     Ok(ColumnarValue::Array(Arc::new(
         Decimal128Array::from(hashes).with_data_type(FINGERPRINT_TYPE),
     )))
 }
 
-/// The same values as numbers of a fixed width, or as views of bytes.
-pub(crate) fn simplified(column: ArrayRef) -> Result<ArrayRef> {
-    use DataType::*;
-    Ok(match column.data_type() {
-        Dictionary(_, values) => simplified(cast(&column, values)?)?,
-        RunEndEncoded(_, values) => simplified(cast(&column, values.data_type())?)?,
-        Boolean => cast(&column, &UInt8)?,
-        Utf8View => Arc::new(column.as_string_view().clone().to_binary_view()),
-        Utf8 | LargeUtf8 => simplified(cast(&column, &Utf8View)?)?,
-        Binary | LargeBinary | BinaryView => cast(&column, &BinaryView)?,
-        other if other.primitive_width().is_some() => column,
-        _ => {
-            let rows = row_bytes(&[ColumnarValue::Array(column)])?;
-            cast(&rows.try_into_binary()?, &BinaryView)?
-        }
-    })
+/// `count` is at most 63.
+#[inline]
+pub fn first_bits_of(fingerprint: i128, count: u32) -> i64 {
+    (fingerprint >> (FINGERPRINT_BITS - 63)) as i64 >> (63 - count)
 }
 
-/// Writes the values from row `first` on into `cells`, which are zero.
-fn fill<'a>(cells: impl Iterator<Item = &'a mut [u8]>, column: &ArrayRef, first: usize) {
-    const INLINE: u8 = 1;
-    const HASHED: u8 = 2;
-    const MOST_INLINE_BYTES: u32 = 12;
-    let nulls = column.nulls();
-    let present = (first..).zip(cells).filter(|(row, _)| nulls.is_none_or(|it| it.is_valid(*row)));
-    if let Some(texts) = column.as_binary_view_opt() {
-        for (row, cell) in present {
-            // A short value lies in its view, after its length and before zeros.
-            let view = texts.views()[row];
-            let (tag, value) = match view as u32 {
-                ..=MOST_INLINE_BYTES => (INLINE, view),
-                _ => (HASHED, XxHash3_128::oneshot(texts.value(row))),
-            };
-            cell[0] = tag;
-            cell[1..].copy_from_slice(&value.to_le_bytes());
-        }
-        return;
-    }
-    let data = column.to_data();
-    let width = column.data_type().primitive_width().unwrap_or_default();
-    let values = &data.buffers()[0][data.offset() * width..];
-    // With a constant width, a copy is one instruction and not a call.
-    macro_rules! copy {
-        ($width:expr) => {
-            for (row, cell) in present {
-                cell[0] = INLINE;
-                cell[1..=$width].copy_from_slice(&values[row * $width..][..$width]);
-            }
-        };
-    }
-    match width {
-        4 => copy!(4),
-        8 => copy!(8),
-        16 => copy!(16),
-        _ => copy!(width),
+fn bit_count(count: &ColumnarValue) -> Result<u32> {
+    match count {
+        ColumnarValue::Scalar(ScalarValue::Int64(Some(count @ 1..=63))) => Ok(*count as u32),
+        _ => exec_err!("the number of bits is a literal from 1 to 63"),
     }
 }
 
 fn first_bits(args: &[ColumnarValue]) -> Result<ColumnarValue> {
-    let ColumnarValue::Scalar(ScalarValue::Int64(Some(count @ 1..=63))) = args[1] else {
-        return exec_err!("the number of bits is a literal from 1 to 63");
-    };
+    let count = bit_count(&args[1])?;
     let fingerprints = args[0].to_array(1)?;
-    let first = |fingerprint: i128| (fingerprint >> (FINGERPRINT_BITS - count)) as i64;
+    let first = |fingerprint| first_bits_of(fingerprint, count);
     let bits: Int64Array = fingerprints.as_primitive::<Decimal128Type>().unary(first);
     Ok(ColumnarValue::Array(Arc::new(bits)))
 }
@@ -184,19 +138,23 @@ fn bit_set(args: &[ColumnarValue]) -> Result<ColumnarValue> {
     }))
 }
 
-fn in_bit_set(args: &[ColumnarValue]) -> Result<ColumnarValue> {
-    let ColumnarValue::Scalar(ScalarValue::Binary(set)) = &args[1] else {
+fn begins_in_set(args: &[ColumnarValue]) -> Result<ColumnarValue> {
+    let count = bit_count(&args[1])?;
+    let ColumnarValue::Scalar(ScalarValue::Binary(set)) = &args[2] else {
         return exec_err!("the bit set is the same for all rows");
     };
     let set = set.as_deref().unwrap_or_default();
-    let numbers = args[0].to_array(1)?;
-    let numbers = numbers.as_primitive::<Int64Type>();
+    let fingerprints = args[0].to_array(1)?;
+    let values = fingerprints.as_primitive::<Decimal128Type>().values();
     let has = |row| {
-        let number = numbers.value(row) as usize;
+        let number = first_bits_of(values[row], count) as usize;
         set.get(number / 8).is_some_and(|byte| byte >> (number % 8) & 1 == 1)
     };
-    let found = BooleanBuffer::collect_bool(numbers.len(), has);
-    Ok(ColumnarValue::Array(Arc::new(BooleanArray::new(found, numbers.nulls().cloned()))))
+    let found = match set {
+        [] => BooleanBuffer::new_unset(values.len()),
+        _ => BooleanBuffer::collect_bool(values.len(), has),
+    };
+    Ok(ColumnarValue::Array(Arc::new(BooleanArray::new(found, fingerprints.nulls().cloned()))))
 }
 
 #[cfg(test)]
@@ -204,11 +162,13 @@ mod tests {
     use std::collections::HashSet;
 
     use arrow::array::StringArray;
+    use arrow::compute::cast;
 
     use super::*;
 
     fn fingerprints(columns: &[ArrayRef]) -> Vec<i128> {
-        let args: Vec<_> = columns.iter().cloned().map(ColumnarValue::Array).collect();
+        let mut args = vec![ColumnarValue::Scalar("1".into())];
+        args.extend(columns.iter().cloned().map(ColumnarValue::Array));
         let hashes = fingerprint(&args).unwrap().into_array(0).unwrap();
         hashes.as_primitive::<Decimal128Type>().values().to_vec()
     }
@@ -231,5 +191,16 @@ mod tests {
             assert_eq!(fingerprints(&sliced), expected[5..1005]);
         }
         assert_eq!(fingerprints(&[numbers.slice(7, 9), texts.slice(7, 9)]), expected[7..16]);
+    }
+
+    #[test]
+    fn so_do_rows_of_one_text() {
+        let texts = [None, Some(""), Some("\0"), Some("long enough to lie outside its view")];
+        let texts: ArrayRef = Arc::new(StringArray::from_iter(texts));
+        let expected = fingerprints(&[Arc::clone(&texts)]);
+        assert_eq!(expected.iter().collect::<HashSet<_>>().len(), texts.len());
+        for encoding in [DataType::LargeBinary, DataType::Binary, DataType::Utf8View] {
+            assert_eq!(fingerprints(&[cast(&texts, &encoding).unwrap()]), expected);
+        }
     }
 }

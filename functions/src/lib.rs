@@ -25,6 +25,7 @@ mod uuid;
 
 use datafusion::execution::SessionStateBuilder;
 
+pub use fingerprints::{first_bits_of, is_fingerprint};
 pub use hot_keys::{copy_hot_keys, spread_hot_keys};
 pub use packing::{can_pack, pack_row, unpack};
 pub use plans::rewrite_plan;

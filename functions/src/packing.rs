@@ -5,27 +5,31 @@
 //! for each column. The tail has, column by column, what is too long for a cell. Equal rows give equal bytes.
 
 use std::ops::Range;
+use std::slice::ChunksExactMut;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, LargeBinaryArray, LargeStringArray,
-    make_array,
+    Array, ArrayData, ArrayRef, AsArray, ByteView, LargeBinaryArray, LargeStringArray,
+    MAX_INLINE_VIEW_LEN, make_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Decimal128Type};
+use arrow::datatypes::DataType;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion::logical_expr::{ColumnarValue, Expr};
 
-use crate::fingerprints::simplified;
 use crate::kernel::Kernel;
+use crate::partitions::row_bytes;
 
 /// The rows that are worked on at a time, which then stay in a core's cache.
 const STRETCH_ROWS: usize = 128;
-/// In a decimal's cell: all 16 bytes of it are in the tail.
-const WIDE_DECIMAL: i64 = i64::MIN;
+/// Most 64-bit integers and decimals fit a cell of 32 bits. These two say that one is in the tail, and how long.
+const IN_8_BYTES: i32 = i32::MIN;
+const IN_16_BYTES: i32 = i32::MIN + 1;
 /// In a text's cell, which else has its length: that is in the tail, before the text.
 const LONG_TEXT: u8 = u8::MAX;
+/// Copying this many bytes takes less time than a copy that must first look at the length.
+const SHORT_COPY_BYTES: usize = 48;
 
 pub(crate) static PACK: Kernel = Kernel {
     name: "pack_row",
@@ -46,7 +50,7 @@ pub fn pack_row(columns: Vec<Expr>) -> Expr {
 fn cell_bytes(kind: &DataType) -> Option<usize> {
     use DataType::*;
     match kind {
-        Decimal128(..) => Some(size_of::<i64>()),
+        Int64 | Decimal128(..) => Some(size_of::<i32>()),
         Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView => Some(1),
         other => other.primitive_width(),
     }
@@ -74,137 +78,228 @@ macro_rules! by_width {
     }};
 }
 
-enum Values {
-    Fixed(Buffer, usize),
-    Decimals(ScalarBuffer<i128>),
-    Texts(BinaryViewArray),
-}
-
-struct Source {
-    values: Values,
-    nulls: Option<NullBuffer>,
-}
-
-fn narrow(decimal: i128) -> Option<i64> {
-    i64::try_from(decimal).ok().filter(|it| *it != WIDE_DECIMAL)
-}
-
-impl Source {
-    fn of(column: &ArrayRef) -> Result<Self> {
-        let column = simplified(Arc::clone(column))?;
-        let values = if let Some(texts) = column.as_binary_view_opt() {
-            Values::Texts(texts.clone())
-        } else if let Some(decimals) = column.as_primitive_opt::<Decimal128Type>() {
-            Values::Decimals(decimals.values().clone())
-        } else {
-            let width = column.data_type().primitive_width().unwrap_or_default();
-            let data = column.to_data();
-            Values::Fixed(data.buffers()[0].slice(data.offset() * width), width)
-        };
-        Ok(Self { values, nulls: column.nulls().filter(|it| it.null_count() > 0).cloned() })
-    }
-
-    fn is_null(&self, row: usize) -> bool {
-        self.nulls.as_ref().is_some_and(|it| it.is_null(row))
-    }
-
-    fn add_tails(&self, sizes: &mut [usize]) {
-        let present = sizes.iter_mut().enumerate().filter(|(row, _)| !self.is_null(*row));
-        match &self.values {
-            Values::Fixed(..) => {}
-            Values::Decimals(decimals) => {
-                let wide = present.filter(|(row, _)| narrow(decimals[*row]).is_none());
-                wide.for_each(|(_, size)| *size += size_of::<i128>());
-            }
-            Values::Texts(texts) => {
-                for (row, size) in present {
-                    let length = texts.views()[row] as u32 as usize;
-                    let is_long = length >= usize::from(LONG_TEXT);
-                    *size += length + usize::from(is_long) * size_of::<u32>();
-                }
-            }
+/// Appends the first `length` bytes of `from`. `None` if it has fewer.
+#[inline(always)]
+fn append(bytes: &mut Vec<u8>, from: &[u8], length: usize) -> Option<()> {
+    match from.first_chunk::<SHORT_COPY_BYTES>() {
+        Some(more) if length <= SHORT_COPY_BYTES => {
+            let end = bytes.len() + length;
+            bytes.extend_from_slice(more);
+            bytes.truncate(end);
         }
+        _ => bytes.extend_from_slice(from.get(..length)?),
     }
-
-    /// `rows` has the head of each row from `first` on, and what is left of its tail.
-    fn write(&self, place: usize, cell: usize, first: usize, rows: &mut [(&mut [u8], &mut [u8])]) {
-        if self.nulls.is_some() {
-            let absent = (first..).zip(&mut *rows).filter(|(row, _)| self.is_null(*row));
-            absent.for_each(|(_, (head, _))| head[place / 8] |= 1 << (place % 8));
-        }
-        let present = (first..).zip(rows).filter(|(row, _)| !self.is_null(*row));
-        match &self.values {
-            Values::Fixed(values, width) => by_width!(*width, |width| {
-                let values = values.as_slice();
-                for (row, (head, _)) in present {
-                    head[cell..cell + width].copy_from_slice(&values[row * width..][..width]);
-                }
-            }),
-            Values::Decimals(decimals) => {
-                for (row, (head, tail)) in present {
-                    let short = narrow(decimals[row]).unwrap_or_else(|| {
-                        put(tail, &decimals[row].to_le_bytes());
-                        WIDE_DECIMAL
-                    });
-                    head[cell..cell + 8].copy_from_slice(&short.to_le_bytes());
-                }
-            }
-            Values::Texts(texts) => {
-                for (row, (head, tail)) in present {
-                    let text = texts.value(row);
-                    head[cell] = u8::try_from(text.len()).unwrap_or(LONG_TEXT);
-                    if head[cell] == LONG_TEXT {
-                        put(tail, &(text.len() as u32).to_le_bytes());
-                    }
-                    put(tail, text);
-                }
-            }
-        }
-    }
-}
-
-fn put(tail: &mut &mut [u8], bytes: &[u8]) {
-    let (filled, rest) = std::mem::take(tail).split_at_mut(bytes.len());
-    match bytes {
-        [byte] => filled[0] = *byte,
-        _ => filled.copy_from_slice(bytes),
-    }
-    *tail = rest;
+    Some(())
 }
 
 fn stretches(rows: usize) -> impl Iterator<Item = Range<usize>> {
     (0..rows).step_by(STRETCH_ROWS).map(move |first| first..rows.min(first + STRETCH_ROWS))
 }
 
-fn pack(columns: &[ArrayRef]) -> Result<LargeBinaryArray> {
-    let (cells, head_bytes) = layout(columns.iter().map(|column| column.data_type()));
-    let sources = columns.iter().map(Source::of).collect::<Result<Vec<_>>>()?;
-    let mut sizes = vec![head_bytes; columns.first().map_or(0, |column| column.len())];
-    sources.iter().for_each(|source| source.add_tails(&mut sizes));
+/// `bytes` are those of the first stretch. It makes room for all `rows`, unless the rest would be a wild guess.
+fn reserve_for_all(bytes: &mut Vec<u8>, rows: usize) {
+    const MOST_GUESSED_BYTES: usize = 4 << 20;
+    let guess = bytes.len() * rows.saturating_sub(STRETCH_ROWS) / STRETCH_ROWS;
+    bytes.reserve_exact(MOST_GUESSED_BYTES.min(guess + guess / 6) + SHORT_COPY_BYTES);
+}
 
-    let mut bytes = vec![0; sizes.iter().sum()];
-    let mut free = &mut bytes[..];
-    let mut rows = Vec::with_capacity(STRETCH_ROWS);
-    for stretch in stretches(sizes.len()) {
-        rows.clear();
-        for size in &sizes[stretch.clone()] {
-            let row;
-            (row, free) = free.split_at_mut(*size);
-            rows.push(row.split_at_mut(head_bytes));
+/// The same values as numbers of a fixed width, or as views of bytes.
+pub(crate) fn simplified(column: ArrayRef) -> Result<ArrayRef> {
+    use DataType::*;
+    Ok(match column.data_type() {
+        Dictionary(_, values) => simplified(cast(&column, values)?)?,
+        RunEndEncoded(_, values) => simplified(cast(&column, values.data_type())?)?,
+        Boolean => cast(&column, &UInt8)?,
+        Utf8View => Arc::new(column.as_string_view().clone().to_binary_view()),
+        Utf8 | LargeUtf8 => simplified(cast(&column, &Utf8View)?)?,
+        Binary | LargeBinary | BinaryView => cast(&column, &BinaryView)?,
+        other if other.primitive_width().is_some() => column,
+        _ => {
+            let rows = row_bytes(&[ColumnarValue::Array(column)])?;
+            cast(&rows.try_into_binary()?, &BinaryView)?
         }
-        for (place, (source, cell)) in sources.iter().zip(&cells).enumerate() {
-            source.write(place, *cell, stretch.start, &mut rows);
+    })
+}
+
+/// A column that is being packed. It has zeros beneath its NULLs.
+enum Source {
+    Fixed(Buffer, usize),
+    Integers(ScalarBuffer<i64>),
+    Decimals(ScalarBuffer<i128>),
+    Texts { views: ScalarBuffer<u128>, data: Vec<Buffer> },
+}
+
+#[inline(always)]
+fn cell_of(number: i128) -> i32 {
+    match i32::try_from(number) {
+        Ok(small) if small > IN_16_BYTES => small,
+        _ if i64::try_from(number).is_ok() => IN_8_BYTES,
+        _ => IN_16_BYTES,
+    }
+}
+
+/// Returns whether any of the numbers is left for its tail.
+fn write_numbers(
+    numbers: &[impl Copy + Into<i128>],
+    heads: ChunksExactMut<u8>,
+    cell: usize,
+) -> bool {
+    let mut has_tails = false;
+    for (head, number) in heads.zip(numbers) {
+        let value = cell_of((*number).into());
+        head[cell..cell + 4].copy_from_slice(&value.to_le_bytes());
+        has_tails |= value <= IN_16_BYTES;
+    }
+    has_tails
+}
+
+fn append_number(number: i128, bytes: &mut Vec<u8>) {
+    match cell_of(number) {
+        IN_8_BYTES => bytes.extend_from_slice(&(number as i64).to_le_bytes()),
+        IN_16_BYTES => bytes.extend_from_slice(&number.to_le_bytes()),
+        _ => {}
+    }
+}
+
+impl Source {
+    fn of(simple: &ArrayRef) -> Self {
+        let data = simple.to_data();
+        let width = data.data_type().primitive_width().unwrap_or(size_of::<u128>());
+        let mut values =
+            data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width);
+        if let Some(nulls) = data.nulls().filter(|it| it.null_count() > 0) {
+            let mut zeroed = MutableBuffer::from_len_zeroed(values.len());
+            for (first, end) in nulls.valid_slices() {
+                let present = first * width..end * width;
+                zeroed[present.clone()].copy_from_slice(&values[present]);
+            }
+            values = zeroed.into();
+        }
+        match data.data_type() {
+            DataType::BinaryView => {
+                Self::Texts { views: values.into(), data: data.buffers()[1..].to_vec() }
+            }
+            DataType::Int64 => Self::Integers(values.into()),
+            DataType::Decimal128(..) => Self::Decimals(values.into()),
+            _ => Self::Fixed(values, width),
         }
     }
-    Ok(LargeBinaryArray::try_new(OffsetBuffer::from_lengths(sizes), bytes.into(), None)?)
+
+    /// Returns whether any of the rows has something for its tail.
+    fn write_cells(&self, rows: Range<usize>, heads: ChunksExactMut<u8>, cell: usize) -> bool {
+        match self {
+            Self::Fixed(values, width) => by_width!(*width, |width| {
+                for (head, value) in heads.zip(values[rows.start * width..].chunks_exact(width)) {
+                    head[cell..cell + width].copy_from_slice(value);
+                }
+                false
+            }),
+            Self::Integers(integers) => write_numbers(&integers[rows], heads, cell),
+            Self::Decimals(decimals) => write_numbers(&decimals[rows], heads, cell),
+            Self::Texts { views, .. } => {
+                for (head, view) in heads.zip(&views[rows]) {
+                    head[cell] = u8::try_from(*view as u32).unwrap_or(LONG_TEXT);
+                }
+                true
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn append_tail(&self, row: usize, bytes: &mut Vec<u8>) {
+        match self {
+            Self::Fixed(..) => {}
+            Self::Integers(integers) => append_number(integers[row].into(), bytes),
+            Self::Decimals(decimals) => append_number(decimals[row], bytes),
+            Self::Texts { views, data } => {
+                let view = ByteView::from(views[row]);
+                if view.length >= LONG_TEXT.into() {
+                    bytes.extend_from_slice(&view.length.to_le_bytes());
+                }
+                let text = match view.length {
+                    // A short text lies in its view, after its length.
+                    ..=MAX_INLINE_VIEW_LEN => {
+                        &views.inner()[row * size_of::<u128>() + size_of::<u32>()..]
+                    }
+                    _ => &data[view.buffer_index as usize][view.offset as usize..],
+                };
+                append(bytes, text, view.length as usize).expect("Arrow has checked the view");
+            }
+        }
+    }
+}
+
+/// Packs columns of any type. Only those that [`can_pack`] allows can be unpacked.
+pub(crate) struct Packer {
+    columns: Vec<ArrayRef>,
+    sources: Vec<Source>,
+    cells: Vec<usize>,
+    head_bytes: usize,
+}
+
+impl Packer {
+    pub fn new(columns: &[ArrayRef]) -> Result<Self> {
+        let columns = columns.iter().cloned().map(simplified).collect::<Result<Vec<_>>>()?;
+        let (cells, head_bytes) = layout(columns.iter().map(|column| column.data_type()));
+        Ok(Self { sources: columns.iter().map(Source::of).collect(), columns, cells, head_bytes })
+    }
+
+    /// Appends row after row to `bytes`, and calls `ended` with them after each.
+    pub fn pack(&self, bytes: &mut Vec<u8>, mut ended: impl FnMut(&mut Vec<u8>)) {
+        let mut heads = Vec::new();
+        let mut with_tails = Vec::new();
+        for stretch in stretches(self.columns.first().map_or(0, |column| column.len())) {
+            heads.clear();
+            heads.resize(stretch.len() * self.head_bytes, 0);
+            with_tails.clear();
+            for (place, (source, cell)) in self.sources.iter().zip(&self.cells).enumerate() {
+                self.mark_nulls(place, stretch.start, &mut heads);
+                let heads = heads.chunks_exact_mut(self.head_bytes);
+                if source.write_cells(stretch.clone(), heads, *cell) {
+                    with_tails.push(source);
+                }
+            }
+            for (row, head) in stretch.zip(heads.chunks_exact(self.head_bytes)) {
+                bytes.extend_from_slice(head);
+                with_tails.iter().for_each(|source| source.append_tail(row, bytes));
+                ended(bytes);
+            }
+        }
+    }
+
+    fn mark_nulls(&self, place: usize, first: usize, heads: &mut [u8]) {
+        let nulls = self.columns[place].nulls().filter(|it| it.null_count() > 0);
+        let Some(nulls) = nulls else { return };
+        for (row, head) in (first..).zip(heads.chunks_exact_mut(self.head_bytes)) {
+            head[place / 8] |= u8::from(nulls.is_null(row)) << (place % 8);
+        }
+    }
+}
+
+fn pack(columns: &[ArrayRef]) -> Result<LargeBinaryArray> {
+    let rows = columns.first().map_or(0, |column| column.len());
+    let mut bytes = Vec::new();
+    let mut ends = Vec::with_capacity(rows + 1);
+    ends.push(0);
+    Packer::new(columns)?.pack(&mut bytes, |bytes| {
+        if ends.len() == STRETCH_ROWS {
+            reserve_for_all(bytes, rows);
+        }
+        ends.push(bytes.len() as i64);
+    });
+    Ok(LargeBinaryArray::try_new(OffsetBuffer::new(ends.into()), bytes.into(), None)?)
 }
 
 /// A column that is being unpacked.
 enum Target {
     Fixed(MutableBuffer, usize),
+    Integers(Vec<i64>),
     Decimals(Vec<i128>),
     Texts { ends: Vec<i64>, bytes: Vec<u8> },
 }
+
+/// A row's head, and all bytes from what is left of its tail on, those of later rows too.
+type Row<'a> = (&'a [u8], &'a [u8]);
 
 fn damaged() -> DataFusionError {
     internal_datafusion_err!("a packed row does not have the columns that were planned")
@@ -213,18 +308,15 @@ fn damaged() -> DataFusionError {
 impl Target {
     fn new(kind: &DataType, rows: usize) -> Self {
         match (kind, kind.primitive_width()) {
-            (DataType::Decimal128(..), _) => Self::Decimals(Vec::with_capacity(rows)),
+            (DataType::Int64, _) => Self::Integers(vec![0; rows]),
+            (DataType::Decimal128(..), _) => Self::Decimals(vec![0; rows]),
             (_, Some(width)) => Self::Fixed(MutableBuffer::from_len_zeroed(rows * width), width),
-            (_, None) => {
-                let mut ends = Vec::with_capacity(rows + 1);
-                ends.push(0);
-                Self::Texts { ends, bytes: Vec::with_capacity(rows) }
-            }
+            (_, None) => Self::Texts { ends: vec![0; rows + 1], bytes: Vec::new() },
         }
     }
 
-    /// `None` if a tail is too short.
-    fn read(&mut self, cell: usize, first: usize, rows: &mut [(&[u8], &[u8])]) -> Option<()> {
+    /// `None` if the bytes run out.
+    fn read(&mut self, cell: usize, first: usize, rows: &mut [Row]) -> Option<()> {
         match self {
             Self::Fixed(values, width) => by_width!(*width, |width| {
                 let values = values.as_slice_mut()[first * width..].chunks_exact_mut(width);
@@ -232,26 +324,32 @@ impl Target {
                     value.copy_from_slice(&head[cell..cell + width]);
                 }
             }),
+            Self::Integers(integers) => {
+                for (integer, row) in integers[first..].iter_mut().zip(rows) {
+                    *integer = read_number(row, cell)?.try_into().ok()?;
+                }
+            }
             Self::Decimals(decimals) => {
-                for (head, tail) in rows {
-                    decimals.push(match i64::from_le_bytes(*head[cell..].first_chunk()?) {
-                        WIDE_DECIMAL => i128::from_le_bytes(take(tail)?),
-                        short => short.into(),
-                    });
+                for (decimal, row) in decimals[first..].iter_mut().zip(rows) {
+                    *decimal = read_number(row, cell)?;
                 }
             }
             Self::Texts { ends, bytes } => {
-                for (head, tail) in rows {
+                // As a local, its length stays in a register.
+                let mut texts = std::mem::take(bytes);
+                for (end, (head, tail)) in ends[first + 1..].iter_mut().zip(rows) {
                     let length = match head[cell] {
                         LONG_TEXT => u32::from_le_bytes(take(tail)?) as usize,
                         short => short.into(),
                     };
-                    match tail.split_off(..length)? {
-                        [byte] => bytes.push(*byte),
-                        text => bytes.extend_from_slice(text),
-                    }
-                    ends.push(bytes.len() as i64);
+                    append(&mut texts, tail, length)?;
+                    *tail = &tail[length..];
+                    *end = texts.len() as i64;
                 }
+                if first == 0 {
+                    reserve_for_all(&mut texts, ends.len() - 1);
+                }
+                *bytes = texts;
             }
         }
         Some(())
@@ -260,6 +358,7 @@ impl Target {
     fn finish(self, kind: &DataType, rows: usize, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
         let values: Buffer = match self {
             Self::Fixed(values, _) => values.into(),
+            Self::Integers(integers) => integers.into(),
             Self::Decimals(decimals) => decimals.into(),
             Self::Texts { ends, bytes } => {
                 let ends = OffsetBuffer::new(ends.into());
@@ -274,6 +373,15 @@ impl Target {
     }
 }
 
+#[inline(always)]
+fn read_number((head, tail): &mut Row, cell: usize) -> Option<i128> {
+    Some(match i32::from_le_bytes(*head[cell..].first_chunk()?) {
+        small if small > IN_16_BYTES => small.into(),
+        IN_8_BYTES => i64::from_le_bytes(take(tail)?).into(),
+        _ => i128::from_le_bytes(take(tail)?),
+    })
+}
+
 fn take<const N: usize>(tail: &mut &[u8]) -> Option<[u8; N]> {
     tail.split_off(..N)?.try_into().ok()
 }
@@ -281,23 +389,24 @@ fn take<const N: usize>(tail: &mut &[u8]) -> Option<[u8; N]> {
 /// The columns, of `types`, that `packed` was made of.
 pub fn unpack(packed: &dyn Array, types: &[DataType]) -> Result<Vec<ArrayRef>> {
     let packed = packed.as_binary_opt::<i64>().ok_or_else(damaged)?;
-    let count = packed.len();
+    let (count, offsets, bytes) = (packed.len(), packed.value_offsets(), packed.value_data());
     let (cells, head_bytes) = layout(types.iter());
     let mut targets: Vec<_> = types.iter().map(|kind| Target::new(kind, count)).collect();
     let mut any_null = vec![0; types.len().div_ceil(8)];
     let mut rows = Vec::with_capacity(STRETCH_ROWS);
     for stretch in stretches(count) {
         rows.clear();
-        for row in stretch.clone() {
+        for start in &offsets[stretch.clone()] {
             let (head, tail) =
-                packed.value(row).split_at_checked(head_bytes).ok_or_else(damaged)?;
+                bytes[*start as usize..].split_at_checked(head_bytes).ok_or_else(damaged)?;
             any_null.iter_mut().zip(head).for_each(|(any, bits)| *any |= bits);
             rows.push((head, tail));
         }
         for (target, cell) in targets.iter_mut().zip(&cells) {
             target.read(*cell, stretch.start, &mut rows).ok_or_else(damaged)?;
         }
-        if rows.iter().any(|(_, tail)| !tail.is_empty()) {
+        let ends = rows.iter().map(|(_, rest)| (bytes.len() - rest.len()) as i64);
+        if !ends.eq(offsets[stretch.start + 1..=stretch.end].iter().copied()) {
             return Err(damaged());
         }
     }
@@ -325,12 +434,15 @@ mod tests {
         let numbers = Int64Array::from_iter_values((0..ROWS as i64).map(|it| it % 200 - 100));
         let texts = (0..ROWS).map(|it| "é".repeat(it / 2) + &"x".repeat(it % 2));
         let texts = StringArray::from_iter_values(texts);
-        let edges = [0, i64::MIN.into(), i64::MAX.into(), 10i128.pow(37)];
-        let decimals = (0..ROWS).map(|it| edges[it / 3 % 4] + it as i128 % 3 - 1);
+        let edges: [i64; 5] = [0, i32::MIN.into(), i32::MAX.into(), i64::MIN, i64::MAX];
+        let edges = [&edges.map(i128::from)[..], &[10i128.pow(37)]].concat();
+        let decimals = (0..ROWS).map(|it| edges[it / 5 % 6] + it as i128 % 5 - 2);
+        let integers = Int64Array::from_iter_values(decimals.clone().map(|it| it as i64));
         let zoned = Timestamp(TimeUnit::Millisecond, Some("+01:00".into()));
         let fixed = [Int64, Int8, Int16, Float32, Date32, zoned, Decimal256(50, 2)];
         let varying = [Utf8, LargeUtf8, Utf8View, Binary, LargeBinary, BinaryView];
         let columns = (fixed.iter().map(|kind| cast(&numbers, kind).unwrap()))
+            .chain([Arc::new(integers) as ArrayRef])
             .chain([Arc::new(Decimal128Array::from_iter_values(decimals)) as ArrayRef])
             .chain(varying.iter().map(|kind| cast(&texts, kind).unwrap()));
         let with_nulls = |(place, column): (usize, ArrayRef)| {

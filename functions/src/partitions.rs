@@ -123,12 +123,18 @@ fn by_range(args: &[ColumnarValue]) -> Result<ColumnarValue> {
     };
     let starts = starts.as_struct();
     let numbers = starts.column(1).as_primitive::<UInt16Type>().values();
+    let after = |passed: usize| passed.checked_sub(1).map_or(0, |last| numbers[last]);
+    // A shuffle's keys are numbers.
+    if let Some(keys) = keys.as_primitive_opt::<Decimal128Type>().filter(|it| it.null_count() == 0)
+    {
+        let lowest = starts.column(0).as_primitive::<Decimal128Type>().values();
+        let number = |key| after(lowest.partition_point(|start| start <= key));
+        return partitions(keys.values().iter().map(number));
+    }
     let compare = make_comparator(starts.column(0), &keys, SortOptions::default())?;
     let places: Vec<_> = (0..starts.len()).collect();
-    partitions((0..keys.len()).map(|row| {
-        let passed = places.partition_point(|start| compare(*start, row).is_le());
-        passed.checked_sub(1).map_or(0, |last| numbers[last])
-    }))
+    let number = |row| after(places.partition_point(|start| compare(*start, row).is_le()));
+    partitions((0..keys.len()).map(number))
 }
 
 pub(crate) fn row_bytes(args: &[ColumnarValue]) -> Result<Rows> {

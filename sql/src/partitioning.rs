@@ -72,7 +72,8 @@ impl ExchangeRows<'_> {
     /// For a SHUFFLE, puts the columns that can be packed into one, the first. It returns those too, with their
     /// places, as they are to be unpacked.
     pub fn packed(&self, query: LogicalPlan) -> Result<(LogicalPlan, Vec<(usize, FieldRef)>)> {
-        if !matches!(self.spec.partitioning, Partitioning::Shuffle { .. }) {
+        let is_shuffle = matches!(self.spec.partitioning, Partitioning::Shuffle { .. });
+        if !is_shuffle || query.schema().fields().len() < FEWEST_PACKED_COLUMNS {
             return Ok((query, Vec::new()));
         }
         let typed = Arc::clone(optimize(self.state, &query, false)?.schema().inner());
@@ -208,8 +209,10 @@ fn even_range(counts: &str, all_rows: &str, n: usize) -> String {
 /// begin like one that is repeated, and those in a slot of fingerprints that a cut goes through. All other
 /// rows stay where they were read until their partition is known.
 fn shuffled(columns: &str, seed: u64, n: usize) -> String {
-    let may_repeat = r#"in_bit_set(fingerprint_bits("$row", 20), (SELECT suspects FROM repeats))"#;
-    let slot = r#"fingerprint_bits("$key", 16)"#;
+    let may_repeat = r#"fingerprint_begins_in("$row", 20, (SELECT suspects FROM repeats))"#;
+    // Few slots are quick to count. With many, few rows are in those that are cut.
+    let slot_bits = (n.max(1).ilog2() + 11).min(16);
+    let slot = format!(r#"fingerprint_bits("$key", {slot_bits})"#);
     let keys = format!(
         r#"SELECT "$row" AS "$key" FROM prints WHERE NOT {may_repeat} UNION ALL SELECT "$key" FROM numbered"#
     );
@@ -218,7 +221,7 @@ fn shuffled(columns: &str, seed: u64, n: usize) -> String {
         r#"SELECT "$key", copies FROM slots WHERE NOT "$is_cut"
            UNION ALL
            SELECT "$key", 1 AS copies FROM ({keys})
-           WHERE in_bit_set({slot}, (SELECT bit_set_of(array_agg(slot)) FROM slots WHERE "$is_cut"))"#
+           WHERE fingerprint_begins_in("$key", {slot_bits}, (SELECT bit_set_of(array_agg(slot)) FROM slots WHERE "$is_cut"))"#
     );
     format!(
         r#"WITH kept AS MATERIALIZED (SELECT {columns}, row_fingerprint('{seed}', {columns}) AS "$row" FROM '$rows'),
@@ -232,7 +235,7 @@ fn shuffled(columns: &str, seed: u64, n: usize) -> String {
                )
            ),
            numbered AS MATERIALIZED (
-               SELECT {columns}, CASE "$key" WHEN 1 THEN "$row" ELSE row_fingerprint("$row", "$key") END AS "$key"
+               SELECT {columns}, CASE "$key" WHEN 1 THEN "$row" ELSE row_fingerprint('{seed}', "$row", "$key") END AS "$key"
                FROM (SELECT *, row_number() OVER (PARTITION BY "$row") AS "$key" FROM kept WHERE {may_repeat})
            ),
            slots AS MATERIALIZED (

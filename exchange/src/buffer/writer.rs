@@ -97,10 +97,10 @@ impl Writer {
         self.check_not_midway()?;
         let batch = self.checked(batch)?;
         self.midway = true;
-        let flow = match self.whole_page(&batch)? {
-            Some(page) => {
+        let flow = match self.whole_page(&batch, numbers.as_deref())? {
+            Some((lane, page)) => {
                 drop(batch);
-                self.write_page(page).await?
+                self.write_page(lane, page).await?
             }
             None => self.write_rows(batch, numbers).await?,
         };
@@ -139,25 +139,40 @@ impl Writer {
             .map_err(|cause| Error::invalid(format!("a batch does not fit the schema: {cause}")))
     }
 
-    /// `batch` as a page, where it need not be split and is neither too large nor too small.
-    fn whole_page(&self, batch: &RecordBatch) -> Result<Option<RecordBatch>> {
+    /// The lane of all `rows`, if it is known to be one.
+    fn only_lane(&self, rows: usize, numbers: Option<&[u16]>) -> Option<usize> {
+        match (&self.shared.distribution, numbers) {
+            (distribution, _) if distribution.splitting_keys().is_none() => Some(0),
+            (Distribution::ByNumber { lanes }, Some(numbers)) if numbers.len() == rows => {
+                let first = *numbers.first()?;
+                numbers.iter().all(|number| *number == first).then(|| usize::from(first) % lanes)
+            }
+            _ => None,
+        }
+    }
+
+    /// `batch` as a page for one lane, where it need not be split and is neither too large nor too small.
+    fn whole_page(
+        &self,
+        batch: &RecordBatch,
+        numbers: Option<&[u16]>,
+    ) -> Result<Option<(usize, RecordBatch)>> {
         let Shared { page_bytes, page_rows, .. } = *self.shared;
         let rows = batch.num_rows();
-        if self.shared.distribution.splitting_keys().is_some() || rows == 0 || rows > page_rows {
-            return Ok(None);
-        }
+        let lane = self.only_lane(rows, numbers).filter(|_| (1..=page_rows).contains(&rows));
+        let Some(lane) = lane else { return Ok(None) };
         // Padding must not make a copy of a batch that was cut to the page size.
         let largest = page_bytes + page_bytes / 64;
         let smallest = if rows < WHOLE_PAGE_ROWS { page_bytes / 4 } else { 0 };
         let page = compact_if(batch, |bytes| (smallest..=largest).contains(&bytes))?;
-        Ok(page.filter(|page| retained_bytes(page) <= largest))
+        Ok(page.filter(|page| retained_bytes(page) <= largest).map(|page| (lane, page)))
     }
 
-    async fn write_page(&mut self, page: RecordBatch) -> Result<Flow> {
+    async fn write_page(&mut self, lane: usize, page: RecordBatch) -> Result<Flow> {
         let Some(room) = self.admit(1).await? else { return Ok(Flow::Unwanted) };
         self.change_half_built(room, |partitioner, out| {
-            take_lanes(partitioner, 0..1, out)?;
-            out.push((0, page));
+            take_lanes(partitioner, lane..lane + 1, out)?;
+            out.push((lane, page));
             Ok(Flow::Wanted)
         })
     }

@@ -178,3 +178,21 @@ fn impossible_buffers_are_refused() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_batch_whose_rows_share_a_number_is_not_copied_and_keeps_its_turn() {
+    let buffer = small(Distribution::ByNumber { lanes: 3 }).build().unwrap();
+    let mut writer = buffer.writer().unwrap();
+    let whole = numbers(2..502);
+    writer.write_numbered(numbers(0..2), Some(vec![1, 2].into())).await.unwrap();
+    writer.write_numbered(whole.clone(), Some(vec![4; 500].into())).await.unwrap();
+    let last_differs = [vec![1; 499], vec![0]].concat();
+    writer.write_numbered(numbers(502..1002), Some(last_differs.into())).await.unwrap();
+    writer.finish().unwrap();
+
+    let pages: Vec<_> = buffer.reader(1).unwrap().map(Result::unwrap).collect().await;
+    assert_eq!(values(&pages), [0].into_iter().chain(2..1001).collect::<Vec<_>>());
+    assert!(Arc::ptr_eq(pages[1].column(0), whole.column(0)));
+    assert_eq!(drain(buffer.reader(0).unwrap()).await.unwrap(), [1001]);
+    assert_eq!(drain(buffer.reader(2).unwrap()).await.unwrap(), [1]);
+}

@@ -73,6 +73,15 @@ fn goes_row_by_row(node: &Plan) -> bool {
     is_narrow && node.fetch().is_none()
 }
 
+/// For a node whose rows go to an exchange next. That joins small batches itself, and passes others with no copy.
+fn without_joining_batches(node: &Plan) -> Result<Plan> {
+    Ok(match node.downcast_ref::<FilterExec>() {
+        // A filter yields any batch of over half this size as it is.
+        Some(filter) => Arc::new(filter.with_batch_size(1)?),
+        None => Arc::clone(node),
+    })
+}
+
 /// Below an operator that flightx does not understand, its own steps cannot run.
 fn refuse_exchange_scans(node: &Plan) -> Result<()> {
     if node.exists(|below| Ok(below.is::<Step>()))? {
@@ -186,6 +195,7 @@ impl<'a> Placer<'a> {
             let ordered = order_matters(node, 0, ordered);
             let input = self.place_or_hold(node.children()[0], ordered, is_sent_next)?;
             let held = input.held;
+            let node = if input.is_held() { &without_joining_batches(node)? } else { node };
             Ok(Piece { held, ..assemble(node, vec![input])? })
         } else if is_sent_next && self.is_union_with_kept_rows(node) {
             self.union_at_first_branch(node)

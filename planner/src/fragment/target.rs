@@ -14,7 +14,7 @@ use flightx_tables::copy::WriteSpec;
 
 use super::piece::Piece;
 use crate::explain::Served;
-use crate::plan::{Expr, Homes, Op, Place, Routing, Step, partitions};
+use crate::plan::{Expr, Homes, Op, Place, Routing, Step, partitions, with_unpacked};
 
 #[derive(Clone, Debug, Default)]
 pub enum Target {
@@ -102,8 +102,7 @@ impl Serving {
         if self.packed.is_empty() {
             return piece;
         }
-        let mut fields = piece.plan.schema().fields()[1..].to_vec();
-        self.packed.iter().for_each(|(place, field)| fields.insert(*place, Arc::clone(field)));
+        let fields = with_unpacked(piece.plan.schema().fields(), self.packed.clone());
         let op = Op::Unpack { places: self.packed.iter().map(|(place, _)| *place).collect() };
         let drivers = partitions(&piece.plan);
         let step =
@@ -161,6 +160,8 @@ impl Serving {
         };
         let order = (columns - self.order.len()..).zip(&self.order);
         let order = order.map(|(index, options)| PhysicalSortExpr::new(column(index), *options));
+        // Packed rows sort so fast that a merge of several drivers would cost more than it saves.
+        let drivers = if self.packed.is_empty() { drivers } else { 1 };
         match LexOrdering::new(order) {
             Some(order) => piece
                 .sent(routing, keys, drivers)

@@ -29,7 +29,9 @@ pub use self::settings::{ResultEndpoints, Retry, ServeFrom, Settings};
 pub use self::stats::{
     Activity, BufferSummary, FilterStats, HotKey, LaneSummary, OperatorStats, TaskStats, Times,
 };
-pub use self::step::{FilterSpec, Op, Runner, Step, nullable, ordering, page_schema, partitions};
+pub use self::step::{
+    FilterSpec, Op, Runner, Step, nullable, ordering, page_schema, partitions, with_unpacked,
+};
 
 /// An operator, with all that is below it.
 pub type Plan = Arc<dyn ExecutionPlan>;

@@ -331,3 +331,10 @@ impl ExecutionPlan for Step {
         }
     }
 }
+
+/// The columns, or the fields, that [`Op::Unpack`] makes of `input` and what it has `unpacked`, if anything.
+pub fn with_unpacked<T: Clone>(input: &[T], unpacked: Vec<(usize, T)>) -> Vec<T> {
+    let mut all = input[usize::from(!unpacked.is_empty())..].to_vec();
+    unpacked.into_iter().for_each(|(place, column)| all.insert(place, column));
+    all
+}

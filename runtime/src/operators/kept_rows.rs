@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::memory_pool::MemoryConsumer;
@@ -17,6 +18,7 @@ use flightx_exchange::kernel::{compact, retained_bytes};
 use flightx_planner::plan::{OperatorStats, Plan, Runner, Step, nullable};
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::fingerprint_ranges::{by_ranges, fingerprints_of};
 use crate::kept::Part;
 use crate::resources::TaskResources;
 
@@ -48,12 +50,16 @@ impl KeepRows {
 
     /// Later phases need room to work. So a driver keeps as much in memory as one output buffer may hold, and
     /// more only while the node's memory is mostly free.
-    async fn keep(
-        &self,
-        mut input: SendableRecordBatchStream,
-        context: &TaskContext,
-    ) -> Result<()> {
+    async fn keep(&self, input: SendableRecordBatchStream, context: &TaskContext) -> Result<()> {
         let schema = nullable(&self.input.schema());
+        let sizes = &self.resources.setup.sizes;
+        let typed = Arc::clone(&schema);
+        let conformed =
+            move |batch: RecordBatch| conform(batch.columns(), batch.num_rows(), &typed);
+        let mut input = input.map(move |batch| Ok(conformed(batch?)?)).boxed();
+        if let Some(column) = fingerprints_of(&self.input) {
+            input = by_ranges(input, &schema, column, sizes, context)?;
+        }
         let disk =
             SpillManager::new(context.runtime_env(), self.spills.clone(), Arc::clone(&schema));
         let memory = MemoryConsumer::new("a shared subplan")
@@ -63,9 +69,8 @@ impl KeepRows {
         let mut file = None;
         while let Some(batch) = input.try_next().await? {
             self.rows.fetch_add(batch.num_rows() as u64, Relaxed);
-            let batch = compact(&conform(batch.columns(), batch.num_rows(), &schema)?)?;
+            let batch = compact(&batch)?;
             let bytes = retained_bytes(&batch);
-            let sizes = &self.resources.setup.sizes;
             let has_room = memory.size() + bytes <= sizes.output_bytes
                 || context.memory_pool().reserved() + bytes <= sizes.memory_bytes / 4;
             if has_room && memory.try_grow(bytes).is_ok() {

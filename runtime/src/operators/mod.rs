@@ -1,13 +1,14 @@
 //! What flightx's steps do inside a task: one runner for each, in a file of the step's name.
 //!
 //! The public modules change how DataFusion's own operators run, with the help of `stand_in`, `feed` and
-//! `on_disk`. `slots` is a part of both kinds of exchange.
+//! `on_disk`. `slots` is a part of both kinds of exchange, and `fingerprint_ranges` one of `kept_rows`.
 
 pub(crate) mod clustered;
 mod collect_keys;
 mod deal;
 pub(crate) mod decimals;
 mod feed;
+mod fingerprint_ranges;
 pub(crate) mod grouping_sets;
 pub(crate) mod guard;
 pub(crate) mod hash_join;

@@ -10,11 +10,12 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use flightx_exchange::internal::conform;
-use flightx_planner::plan::{OperatorStats, Plan, Runner, Step, nullable};
+use flightx_planner::plan::{OperatorStats, Plan, Runner, Step, nullable, with_unpacked};
 use futures::{StreamExt, TryStreamExt, stream};
 
-/// Long rows are unpacked a few at a time, since a column of text holds at most 2 GiB.
-const PIECE_BYTES: i64 = 4 << 20;
+/// About so much is unpacked at a time. It then usually fits a page as it is, and always a column of text, which
+/// holds at most 2 GiB.
+const PIECE_BYTES: u64 = 600 << 10;
 
 #[derive(Debug)]
 pub(crate) struct Unpack {
@@ -39,11 +40,9 @@ impl Unpack {
     }
 
     fn unpack(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let mut columns = batch.columns().to_vec();
-        let unpacked = flightx_functions::unpack(&columns.remove(0), &self.types)?;
-        for (place, column) in self.places.iter().zip(unpacked) {
-            columns.insert(*place, column);
-        }
+        let unpacked = flightx_functions::unpack(batch.column(0), &self.types)?;
+        let unpacked = self.places.iter().copied().zip(unpacked).collect();
+        let columns = with_unpacked(batch.columns(), unpacked);
         self.rows.fetch_add(batch.num_rows() as u64, Relaxed);
         Ok(conform(&columns, batch.num_rows(), &self.schema)?)
     }
@@ -51,10 +50,19 @@ impl Unpack {
 
 fn pieces(batch: RecordBatch) -> Vec<RecordBatch> {
     let Some(packed) = batch.column(0).as_binary_opt::<i64>() else { return vec![batch] };
-    let starts = &packed.offsets()[..batch.num_rows()];
+    let (starts, end) = packed.offsets().split_at(batch.num_rows());
+    let before = |start: &i64| start.abs_diff(packed.offsets()[0]);
+    let bytes = before(&end[0]).max(1);
+    let piece_bytes = bytes.div_ceil(bytes.div_ceil(PIECE_BYTES));
+    let mut pieces = Vec::new();
     let mut first = 0;
-    let piece = |starts: &[i64]| (batch.slice(first, starts.len()), first += starts.len()).0;
-    starts.chunk_by(|a, b| a / PIECE_BYTES == b / PIECE_BYTES).map(piece).collect()
+    while first < starts.len() {
+        let end = before(&starts[first]) + piece_bytes;
+        let rows = starts[first..].partition_point(|start| before(start) < end);
+        pieces.push(batch.slice(first, rows));
+        first += rows;
+    }
+    pieces
 }
 
 impl Runner for Unpack {

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use flightx_exchange::OutputBuffer;
 use flightx_planner::explain::Served;
 use flightx_planner::fragment::{Serving, Spread, Target};
-use flightx_planner::plan::{Retry, Routing, ServeFrom, Settings, nullable};
+use flightx_planner::plan::{Retry, Routing, ServeFrom, Settings, nullable, with_unpacked};
 use flightx_sql::{ExchangeRows, ExchangeSpec, OrderKeys, Partitioning};
 use flightx_tables::Access;
 use futures::FutureExt;
@@ -99,8 +99,7 @@ impl NewExchange {
             &query,
             Settings::of(self.state.config_options()).spreads_always(),
         )?;
-        let mut typed = logical.schema().fields()[usize::from(!packed.is_empty())..].to_vec();
-        packed.iter().for_each(|(place, field)| typed.insert(*place, Arc::clone(field)));
+        let typed = with_unpacked(logical.schema().fields(), packed.clone());
         let fields = names.fields().iter().zip(typed);
         let fields = fields.map(|(named, typed)| typed.as_ref().clone().with_name(named.name()));
         let schema = Schema::new_with_metadata(

@@ -1,13 +1,18 @@
 //! A sort by one 128-bit number, such as a shuffle's fingerprint, that needs no merge.
 //!
-//! It sorts the places of all rows by their keys, and then picks the rows. A wide batch is put in order as it
-//! comes, so the picking reads it from front to back. If the rows do not fit in memory, or a key is NULL,
+//! It sorts an entry for each row (`entries`), and then picks the rows (`picking`). A wide batch is put in order
+//! as it comes, so the picking reads it from front to back. If the rows do not fit in memory, or a key is NULL,
 //! DataFusion's sort gets them after all.
+
+mod entries;
+mod picking;
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{interleave_record_batch, take_record_batch};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, Decimal128Array, RecordBatch, UInt32Array,
+};
+use datafusion::arrow::compute::take_record_batch;
 use datafusion::arrow::datatypes::{DataType, Decimal128Type};
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
@@ -17,17 +22,17 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use flightx_exchange::kernel::{compact, retained_bytes};
-use flightx_planner::plan::Plan;
+use flightx_planner::plan::{Plan, nullable};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
+use self::entries::{Entry, Keys, Sorted, Span};
+use self::picking::Unpicked;
 use super::feed::{Feed, Rows};
 use super::stand_in::{OwnWay, stand_in};
-use crate::turns::give_way;
 
-/// The places are first dealt into ranges of keys, each of which is then sorted within a core's cache.
-const RANGE_BITS: u32 = 10;
-/// The more rows are picked at once, the longer is the stretch that is read from each batch.
+const KEY_TYPE: DataType = DataType::Decimal128(38, 0);
+/// The more rows are picked at once, the longer is the stretch that is read from each batch that is in order.
 const PICKED_BYTES: usize = 16 << 20;
 /// Picking from so few columns at random costs less than putting their batches in order.
 const MOST_UNORDERED_COLUMNS: usize = 3;
@@ -37,7 +42,7 @@ pub(crate) fn by_places(operator: Plan) -> Plan {
     let Some(planned) = operator.downcast_ref::<SortExec>() else { return operator };
     let [key] = &planned.expr()[..] else { return operator };
     let is_suitable = |column: &usize| {
-        *planned.schema().field(*column).data_type() == DataType::Decimal128(38, 0)
+        *planned.schema().field(*column).data_type() == KEY_TYPE
             && !key.options.descending
             && planned.fetch().is_none()
     };
@@ -60,13 +65,6 @@ struct KeySort {
     metrics: ExecutionPlanMetricsSet,
     /// One for each driver whose rows went to DataFusion.
     usual_sorts: Mutex<Vec<Plan>>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Place {
-    key_start: u64,
-    batch: u32,
-    row: u32,
 }
 
 impl OwnWay for KeySort {
@@ -100,25 +98,35 @@ impl KeySort {
                 let _timer = metrics.elapsed_compute().timer();
                 in_order(batch, self.key)?
             };
-            let bytes = retained_bytes(&batch) + batch.num_rows() * size_of::<Place>();
+            let bytes = retained_bytes(&batch) + batch.num_rows() * size_of::<Entry>();
             if batch.column(self.key).null_count() > 0 || memory.try_grow(bytes).is_err() {
                 let rest = stream::iter([Ok(batch)]).chain(input).boxed();
                 return self.as_usual(batches, memory, rest, context);
             }
             batches.push(batch);
         }
-        let places = sorted_places(&batches, self.key, &metrics).await;
-        let fitting = PICKED_BYTES.min(memory.size() / 16) * places.len() / memory.size().max(1);
-        let batch_rows = fitting.max(context.session_config().batch_size());
-        let picked = (0..places.len()).step_by(batch_rows).map(move |first| {
-            let _held = &memory;
-            let _timer = metrics.elapsed_compute().timer();
-            let wanted = places[first..].iter().take(batch_rows);
-            let wanted: Vec<_> = wanted.map(|it| (it.batch as usize, it.row as usize)).collect();
-            metrics.record_output(wanted.len());
-            Ok(compact(&interleave_record_batch(&Vec::from_iter(&batches), &wanted)?)?)
-        });
-        Ok(stream::iter(picked).boxed())
+        let keys = Keys::of(&batches, self.key);
+        let schema = nullable(&self.planned.schema());
+        let mut batch_rows = context.session_config().batch_size();
+        if schema.fields().len() == 1 {
+            let span = keys.span;
+            let entries = keys.sorted_whole(&metrics).await;
+            memory.shrink(batches.iter().map(retained_bytes).sum());
+            return Ok(in_batches(entries, batch_rows, metrics, move |entries| {
+                let _held = &memory;
+                let keys = Decimal128Array::from_iter_values(entries.iter().map(|it| span.key(it)));
+                let keys: ArrayRef = Arc::new(keys.with_data_type(KEY_TYPE));
+                Ok(RecordBatch::try_new(Arc::clone(&schema), vec![keys])?)
+            }));
+        }
+        let entries = keys.sorted_places(&metrics).await;
+        if schema.fields().len() > MOST_UNORDERED_COLUMNS {
+            let bytes = PICKED_BYTES.min(memory.size() / 16);
+            let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+            batch_rows = batch_rows.max(bytes * rows / memory.size().max(1));
+        }
+        let mut unpicked = Unpicked::new(batches, memory);
+        Ok(in_batches(entries, batch_rows, metrics, move |entries| unpicked.pick(entries)))
     }
 
     /// DataFusion's sort asks for the memory anew, and spills what it does not get.
@@ -130,7 +138,7 @@ impl KeySort {
         context: Arc<TaskContext>,
     ) -> Result<Rows> {
         let released = batches.into_iter().map(move |batch| {
-            memory.shrink(retained_bytes(&batch) + batch.num_rows() * size_of::<Place>());
+            memory.shrink(retained_bytes(&batch) + batch.num_rows() * size_of::<Entry>());
             Ok(batch)
         });
         let rows = Feed::of(&self.planned.schema(), stream::iter(released).chain(rest).boxed());
@@ -140,6 +148,23 @@ impl KeySort {
     }
 }
 
+fn in_batches(
+    mut entries: Sorted,
+    batch_rows: usize,
+    metrics: BaselineMetrics,
+    mut batch_of: impl FnMut(&[Entry]) -> Result<RecordBatch> + Send + 'static,
+) -> Rows {
+    let mut some = Vec::new();
+    let batches = std::iter::from_fn(move || {
+        let _timer = metrics.elapsed_compute().timer();
+        some.clear();
+        some.extend(entries.by_ref().take(batch_rows));
+        metrics.record_output(some.len());
+        (!some.is_empty()).then(|| batch_of(&some))
+    });
+    stream::iter(batches).boxed()
+}
+
 /// Only roughly in order, which is all that the caches need.
 fn in_order(batch: RecordBatch, key: usize) -> Result<RecordBatch> {
     if batch.num_columns() <= MOST_UNORDERED_COLUMNS {
@@ -147,69 +172,11 @@ fn in_order(batch: RecordBatch, key: usize) -> Result<RecordBatch> {
     }
     let keys = batch.column(key).as_primitive::<Decimal128Type>().values();
     let span = Span::of(keys.iter());
-    let entry =
-        |(row, key): (u32, &i128)| span.start_of(*key) >> u32::BITS << u32::BITS | u64::from(row);
+    let entry = |(row, key): (u32, &i128)| {
+        span.entry(*key).start >> u32::BITS << u32::BITS | u64::from(row)
+    };
     let mut entries: Vec<_> = (0..).zip(keys).map(entry).collect();
     entries.sort_unstable();
     let rows = UInt32Array::from_iter_values(entries.into_iter().map(|entry| entry as u32));
     Ok(compact(&take_record_batch(&batch, &rows)?)?)
-}
-
-/// From the least of some keys to the greatest.
-struct Span {
-    least: i128,
-    unused_bits: u32,
-}
-
-impl Span {
-    fn of<'a>(keys: impl Iterator<Item = &'a i128>) -> Self {
-        let widen = |(least, most): (i128, i128), key: &i128| (least.min(*key), most.max(*key));
-        let (least, most) = keys.fold((i128::MAX, i128::MIN), widen);
-        Self { least, unused_bits: most.abs_diff(least).max(1).leading_zeros() }
-    }
-
-    /// The first 64 bits in which the keys differ.
-    fn start_of(&self, key: i128) -> u64 {
-        (key.abs_diff(self.least) << self.unused_bits >> u64::BITS) as u64
-    }
-}
-
-async fn sorted_places(
-    batches: &[RecordBatch],
-    key: usize,
-    metrics: &BaselineMetrics,
-) -> Vec<Place> {
-    let keys_of =
-        |batch: &RecordBatch| batch.column(key).as_primitive::<Decimal128Type>().values().clone();
-    let keys: Vec<_> = batches.iter().map(keys_of).collect();
-    let span = Span::of(keys.iter().flatten());
-    let range_of = |key_start: u64| (key_start >> (u64::BITS - RANGE_BITS)) as usize;
-
-    let mut sizes = vec![0; 1 << RANGE_BITS];
-    keys.iter().flatten().for_each(|key| sizes[range_of(span.start_of(*key))] += 1);
-    let mut total = 0;
-    let mut next: Vec<usize> = sizes.iter().map(|size| (total, total += size).0).collect();
-    let mut places = vec![Place::default(); total];
-    for (batch, keys) in (0..).zip(&keys) {
-        let timer = metrics.elapsed_compute().timer();
-        for (row, key) in (0..).zip(keys) {
-            let key_start = span.start_of(*key);
-            let free = &mut next[range_of(key_start)];
-            places[*free] = Place { key_start, batch, row };
-            *free += 1;
-        }
-        timer.done();
-        give_way().await;
-    }
-    let whole_key = |place: &Place| keys[place.batch as usize][place.row as usize];
-    for (end, size) in next.into_iter().zip(sizes) {
-        let timer = metrics.elapsed_compute().timer();
-        let range = &mut places[end - size..end];
-        range.sort_unstable_by_key(|place| place.key_start);
-        let alike = range.chunk_by_mut(|a, b| a.key_start == b.key_start);
-        alike.filter(|it| it.len() > 1).for_each(|it| it.sort_unstable_by_key(whole_key));
-        timer.done();
-        give_way().await;
-    }
-    places
 }
