@@ -341,8 +341,13 @@ impl<'a> Placer<'a> {
                 input
             });
         };
-        let input = self.place(exec.input(), false)?;
-        let piece = match input.place {
+        let mut input = self.place_or_hold(exec.input(), false, false)?;
+        let place = input.held.map_or(input.place, |release| release.place);
+        // Held rows can be hashed where they are, and need not be dealt out first.
+        if self.is_spooled || !matches!(place, Place::Spread(_)) {
+            input = input.released();
+        }
+        let piece = match place {
             Place::Spread(tasks) => {
                 let most = (SPOOLED_HASHES_PER_WORKER * self.settings.workers.0).min(MAX_LANES);
                 let tasks = if self.is_spooled { tasks.min(most) } else { tasks };

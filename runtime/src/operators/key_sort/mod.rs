@@ -33,7 +33,9 @@ use super::stand_in::{OwnWay, stand_in};
 
 const KEY_TYPE: DataType = DataType::Decimal128(38, 0);
 /// The more rows are picked at once, the longer is the stretch that is read from each batch that is in order.
-const PICKED_BYTES: usize = 16 << 20;
+const PICKED_IN_ORDER_BYTES: usize = 16 << 20;
+/// So much stays in a core's cache until the next operator has read it.
+const PICKED_AT_RANDOM_BYTES: usize = 512 << 10;
 /// Picking from so few columns at random costs less than putting their batches in order.
 const MOST_UNORDERED_COLUMNS: usize = 3;
 
@@ -107,7 +109,7 @@ impl KeySort {
         }
         let keys = Keys::of(&batches, self.key);
         let schema = nullable(&self.planned.schema());
-        let mut batch_rows = context.session_config().batch_size();
+        let batch_rows = context.session_config().batch_size();
         if schema.fields().len() == 1 {
             let span = keys.span;
             let entries = keys.sorted_whole(&metrics).await;
@@ -120,11 +122,12 @@ impl KeySort {
             }));
         }
         let entries = keys.sorted_places(&metrics).await;
-        if schema.fields().len() > MOST_UNORDERED_COLUMNS {
-            let bytes = PICKED_BYTES.min(memory.size() / 16);
-            let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
-            batch_rows = batch_rows.max(bytes * rows / memory.size().max(1));
-        }
+        let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+        let rows_in = |bytes: usize| bytes * rows / memory.size().max(1);
+        let batch_rows = match schema.fields().len() > MOST_UNORDERED_COLUMNS {
+            true => rows_in(PICKED_IN_ORDER_BYTES.min(memory.size() / 16)).max(batch_rows),
+            false => rows_in(PICKED_AT_RANDOM_BYTES).clamp(1, batch_rows),
+        };
         let mut unpicked = Unpicked::new(batches, memory);
         Ok(in_batches(entries, batch_rows, metrics, move |entries| unpicked.pick(entries)))
     }
