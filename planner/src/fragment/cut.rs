@@ -47,6 +47,8 @@ impl Cutter {
     /// Gives each reader of kept rows the tasks of their keeper, and so the same nodes. It goes row by
     /// row, so any place suits it.
     pub fn finish(mut self) -> Result<Vec<Fragment>> {
+        // A reader may itself keep a later subplan.
+        self.readers.sort_unstable();
         for (subplan, reader) in self.readers {
             let keeper = self
                 .keepers

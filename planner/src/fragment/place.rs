@@ -214,13 +214,16 @@ impl<'a> Placer<'a> {
     }
 
     fn is_union_with_kept_rows(&self, node: &Plan) -> bool {
-        let first_branch = node.children().first().copied();
-        let bottom =
-            std::iter::successors(first_branch, |it| goes_row_by_row(it).then(|| it.children()[0]))
-                .last();
         node.is::<UnionExec>()
             && node.output_ordering().is_none()
-            && bottom.and_then(read_by).is_some_and(|id| self.shared.body(id).is_some())
+            && node.children().first().is_some_and(|first| self.only_narrows_kept_rows(first))
+    }
+
+    fn only_narrows_kept_rows(&self, node: &Plan) -> bool {
+        let bottom =
+            std::iter::successors(Some(node), |it| goes_row_by_row(it).then(|| it.children()[0]))
+                .last();
+        bottom.and_then(read_by).is_some_and(|id| self.shared.body(id).is_some())
     }
 
     /// The kept rows stay where they are, and the other branches come to them.
@@ -272,13 +275,23 @@ impl<'a> Placer<'a> {
         if self.is_cautious { piece.released() } else { piece }
     }
 
+    /// Whether held rows that are to be hashed, or kept again, need not be dealt out to the workers first.
+    fn may_work_in_place(&self, rows: &Piece) -> bool {
+        !self.is_spooled && rows.held.is_some_and(|it| matches!(it.place, Place::Spread(_)))
+    }
+
     fn keep_rows(&mut self, subplan: u64, body: &Plan) -> Result<()> {
         self.keeping.push(subplan);
         // Any subquery whose value it may use is among those that do not need it.
         while let Some(next) = self.independent_subquery()? {
             self.subquery(next)?;
         }
-        let piece = self.place(body, false)?.then(Op::KeepRows { id: self.kept.len() });
+        let rows = self.place_or_hold(body, false, false)?;
+        let keep = Op::KeepRows { id: self.kept.len() };
+        let piece = match self.may_work_in_place(&rows) && self.only_narrows_kept_rows(body) {
+            true => rows.then(keep).sent(Routing::Single, Vec::new(), 1),
+            false => rows.released().then(keep),
+        };
         self.keeping.pop();
         self.kept.push(subplan);
         self.earlier_phases.push(EarlierPhase { root: on_coordinator(piece), value: None });
@@ -341,12 +354,9 @@ impl<'a> Placer<'a> {
                 input
             });
         };
-        let mut input = self.place_or_hold(exec.input(), false, false)?;
+        let input = self.place_or_hold(exec.input(), false, false)?;
         let place = input.held.map_or(input.place, |release| release.place);
-        // Held rows can be hashed where they are, and need not be dealt out first.
-        if self.is_spooled || !matches!(place, Place::Spread(_)) {
-            input = input.released();
-        }
+        let input = if self.may_work_in_place(&input) { input } else { input.released() };
         let piece = match place {
             Place::Spread(tasks) => {
                 let most = (SPOOLED_HASHES_PER_WORKER * self.settings.workers.0).min(MAX_LANES);
