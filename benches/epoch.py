@@ -197,8 +197,8 @@ class Watcher:
         self.both_bytes = max(self.both_bytes, memory + disk)
         return sum(self._cpu_seconds.values())
 
-    def follow(self, until: Event, seconds_between: float | None) -> None:
-        while not until.wait(seconds_between):
+    def follow(self, until: Event) -> None:
+        while not until.wait(SAMPLE_SECONDS):
             self.sample()
 
 
@@ -208,15 +208,16 @@ def measure(side: str, setup: Setup, seed: int, is_watched: bool) -> Measured:
         epoch(setup.warm_up_folder, seed)
         watcher = Watcher(Path(spill))
         ended = Event()
-        seconds_between = SAMPLE_SECONDS if is_watched else None
-        watching = Thread(target=watcher.follow, args=[ended, seconds_between], daemon=True)
+        watching = Thread(target=watcher.follow, args=[ended], daemon=True)
         cpu_before = watcher.sample()
-        watching.start()
+        if is_watched:
+            watching.start()
         began = time.monotonic()
         seen = epoch(setup.folder, seed)
         seconds = time.monotonic() - began
         ended.set()
-        watching.join()
+        if is_watched:
+            watching.join()
         cpu_seconds = watcher.sample() - cpu_before
     peaks = watcher.memory_bytes, watcher.disk_bytes, watcher.both_bytes
     return Measured(seconds, cpu_seconds, *peaks, seen)

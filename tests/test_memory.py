@@ -60,6 +60,15 @@ def test_a_sort_larger_than_memory_spills(nodes, spill_dir):
     assert_spilled_within_the_limit(query, nodes, spill_dir)
 
 
+@pytest.mark.parametrize("null_at", [-1, 0, ROWS - 1], ids=["no", "an early", "a late"])
+def test_a_sort_by_a_wide_number_spills_with_or_without_a_null(nodes, spill_dir, null_at):
+    key = f"CAST(nullif(n, {null_at}) * 7919 % {ROWS} - 9 AS DECIMAL(38, 0))"
+    query = Query(nodes[0], f"SELECT n, pad FROM ({WIDER}) ORDER BY {key}", *SETTINGS)
+    numbers = [n for chunk in query.open() for n in chunk.data["n"].to_pylist()]
+    assert numbers == sorted(range(ROWS), key=lambda n: ROWS if n == null_at else n * 7919 % ROWS)
+    assert_spilled_within_the_limit(query, nodes, spill_dir)
+
+
 def test_an_aggregation_larger_than_memory_spills(nodes, spill_dir):
     groups = f"SELECT pad, sum(n) AS n FROM ({WIDER}) GROUP BY pad"
     sql = f"SELECT count(*) AS groups, sum(n) AS total FROM ({groups})"

@@ -4,6 +4,8 @@ from collections import Counter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.flight as flight
+import pyarrow.parquet as pq
 import pytest
 from flights import ROWS, create, drop_all, refused
 from homes import SCAN, Nodes, tables_of, write_big
@@ -89,6 +91,19 @@ def test_a_shuffle_works_on_more_than_memory(cluster, folder):
     parts = tables_of(nodes.server, create(nodes.server, "x", clause, query, serve_from="workers"))
     assert_even(parts)
     assert Counter(sum(column(parts, "id"), [])) == dict.fromkeys(range(ROWS), 2)
+
+
+def test_a_shuffle_works_on_more_fingerprints_than_memory(cluster, tmp_path):
+    rows = 1_200_000
+    pq.write_table(pa.table({"id": np.arange(rows)}), tmp_path / "ids.parquet", 1 << 16)
+    small = ["--memory-limit", "40MiB", "--set", "drivers=4", "--set", "min_split_size=0"]
+    server = cluster.serve("--workers", 2, "--data", tmp_path, *small)
+    clause = "PARTITION EVENLY INTO 2 SHUFFLE SEED 1 WITH (serve_from = 'workers')"
+    server.sql(f"CREATE EXCHANGE x {clause} AS FROM ids")
+    info = server.connect().get_flight_info(flight.FlightDescriptor.for_path("x"))
+    parts = tables_of(server, info)
+    assert_even(parts)
+    assert np.array_equal(np.sort(pa.concat_tables(parts)["id"]), np.arange(rows))
 
 
 @pytest.mark.parametrize("key", ["id", "id * id", "ln(id + 1)", "CAST(k AS VARCHAR)"])
@@ -192,6 +207,7 @@ MANY_TYPES = """SELECT id % 3 = 0 AS flag, id / 2 AS id, [k] AS list, nullif(k, 
         CAST(k AS DECIMAL(38, 20)) AS wide, CAST(id / 2 AS DECIMAL(15, 2)) AS "$packed",
         nullif(left(pad, k), '') AS text, CAST(left(pad, 3) AS BYTEA) AS bytes, NULL AS nothing,
         to_timestamp(k) AT TIME ZONE 'Asia/Tokyo' AS moment, CAST(k AS DATE) AS day, 0.5 AS half,
+        k * k * k * k * -k AS large,
         arrow_cast(left(pad, 1), 'Dictionary(Int32, Utf8)') AS coded, INTERVAL '1 day' AS span
     FROM big CROSS JOIN range(2) WHERE id < 3000 AND (value = 0 OR id < 100)"""
 CONSTANTS = "SELECT 1 AS a, 'b' AS b, 2.5 AS c, 'd' AS d FROM range(9)"

@@ -70,7 +70,7 @@ impl<'a> Binder<'a> {
         if operator.is::<NestedLoopJoinExec>() {
             return range_join::sorted(operator);
         }
-        let operator = key_sort::by_places(like::by_pieces(operator)?);
+        let operator = key_sort::by_places(self.resources, like::by_pieces(operator)?);
         let operator = hash_join::spilling(self.resources, operator)?;
         let operator = window::spilling(self.resources, operator)?;
         let operator =

@@ -24,7 +24,7 @@ use crate::plan::plan_with;
 use crate::statement::{ExchangeSpec, Partitioning, Statement, parse};
 
 const OWN_NAMES: [&str; 5] = ["$partition", "$key", "$row", "$order", "$cast_order"];
-/// Fewer columns move as fast by themselves.
+/// Packing is a copy, which is taken not to pay for fewer columns.
 const FEWEST_PACKED_COLUMNS: usize = 4;
 
 /// Plans what one exchange does to its rows. It needs a thread of its own, as all planning does.

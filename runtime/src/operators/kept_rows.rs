@@ -48,8 +48,8 @@ impl KeepRows {
         })
     }
 
-    /// Later phases need room to work. So a driver keeps as much in memory as one output buffer may hold, and
-    /// more only while the node's memory is mostly free.
+    /// Later phases need room to work. So a driver keeps as much in memory as one output buffer may hold while
+    /// half of the node's memory is free, and more only while it is mostly free.
     async fn keep(&self, input: SendableRecordBatchStream, context: &TaskContext) -> Result<()> {
         let schema = nullable(&self.input.schema());
         let sizes = &self.resources.setup.sizes;
@@ -71,8 +71,9 @@ impl KeepRows {
             self.rows.fetch_add(batch.num_rows() as u64, Relaxed);
             let batch = compact(&batch)?;
             let bytes = retained_bytes(&batch);
-            let has_room = memory.size() + bytes <= sizes.output_bytes
-                || context.memory_pool().reserved() + bytes <= sizes.memory_bytes / 4;
+            let is_little = memory.size() + bytes <= sizes.output_bytes;
+            let most_reserved = sizes.memory_bytes / if is_little { 2 } else { 4 };
+            let has_room = context.memory_pool().reserved() + bytes <= most_reserved;
             if has_room && memory.try_grow(bytes).is_ok() {
                 batches.push(batch);
                 continue;

@@ -1,11 +1,12 @@
-//! A sort by one 128-bit number, such as a shuffle's fingerprint, that needs no merge.
+//! A sort by one 128-bit number, such as a shuffle's fingerprint, that needs no merge while it fits in memory.
 //!
 //! It sorts an entry for each row (`entries`), and then picks the rows (`picking`). A wide batch is put in order
-//! as it comes, so the picking reads it from front to back. If the rows do not fit in memory, or a key is NULL,
-//! DataFusion's sort gets them after all.
+//! as it comes, so the picking reads it from front to back. What does not fit goes to disk (`runs`). From the
+//! first key that is NULL on, DataFusion's sort gets the rows after all.
 
 mod entries;
 mod picking;
+mod runs;
 
 use std::sync::Arc;
 
@@ -18,9 +19,11 @@ use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, SpillMetrics,
+};
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::{ExecutionPlan, SpillManager};
 use flightx_exchange::kernel::{compact, retained_bytes};
 use flightx_planner::plan::{Plan, nullable};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -28,19 +31,21 @@ use parking_lot::Mutex;
 
 use self::entries::{Entry, Keys, Sorted, Span};
 use self::picking::Unpicked;
+use self::runs::Runs;
 use super::feed::{Feed, Rows};
 use super::stand_in::{OwnWay, stand_in};
+use crate::resources::TaskResources;
 
 const KEY_TYPE: DataType = DataType::Decimal128(38, 0);
 /// The more rows are picked at once, the longer is the stretch that is read from each batch that is in order.
 const PICKED_IN_ORDER_BYTES: usize = 16 << 20;
-/// So much stays in a core's cache until the next operator has read it.
-const PICKED_AT_RANDOM_BYTES: usize = 512 << 10;
+/// A run is a file, and has at least so many small batches unless memory is refused.
+const SHORTEST_RUN_BATCHES: usize = 8;
 /// Picking from so few columns at random costs less than putting their batches in order.
 const MOST_UNORDERED_COLUMNS: usize = 3;
 
 /// `operator` itself, unless it is such a sort.
-pub(crate) fn by_places(operator: Plan) -> Plan {
+pub(crate) fn by_places(resources: &TaskResources, operator: Plan) -> Plan {
     let Some(planned) = operator.downcast_ref::<SortExec>() else { return operator };
     let [key] = &planned.expr()[..] else { return operator };
     let is_suitable = |column: &usize| {
@@ -54,6 +59,9 @@ pub(crate) fn by_places(operator: Plan) -> Plan {
     let way = KeySort {
         planned: planned.clone(),
         key,
+        batch_rows: resources.batch_rows,
+        small_batch_bytes: resources.setup.sizes.page_bytes / 2,
+        crowded_bytes: resources.setup.sizes.memory_bytes / 4 * 3,
         metrics: ExecutionPlanMetricsSet::new(),
         usual_sorts: Mutex::default(),
     };
@@ -64,6 +72,11 @@ pub(crate) fn by_places(operator: Plan) -> Plan {
 struct KeySort {
     planned: SortExec,
     key: usize,
+    batch_rows: usize,
+    /// So much stays in a core's cache until the next operator has read it, and a merge can hold many.
+    small_batch_bytes: usize,
+    /// When the node holds more, the rest is left to the operators above: sorted rows cannot be given back.
+    crowded_bytes: usize,
     metrics: ExecutionPlanMetricsSet,
     /// One for each driver whose rows went to DataFusion.
     usual_sorts: Mutex<Vec<Plan>>,
@@ -91,45 +104,73 @@ impl KeySort {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<Rows> {
-        let memory =
+        let mut memory =
             MemoryConsumer::new("a sort").with_can_spill(true).register(context.memory_pool());
         let metrics = BaselineMetrics::new(&self.metrics, partition);
-        let mut batches = Vec::new();
-        while let Some(batch) = input.try_next().await? {
-            let batch = {
-                let _timer = metrics.elapsed_compute().timer();
-                in_order(batch, self.key)?
-            };
-            let bytes = retained_bytes(&batch) + batch.num_rows() * size_of::<Entry>();
-            if batch.column(self.key).null_count() > 0 || memory.try_grow(bytes).is_err() {
-                let rest = stream::iter([Ok(batch)]).chain(input).boxed();
-                return self.as_usual(batches, memory, rest, context);
-            }
-            batches.push(batch);
-        }
-        let keys = Keys::of(&batches, self.key);
+        let spills = SpillMetrics::new(&self.metrics, partition);
         let schema = nullable(&self.planned.schema());
-        let batch_rows = context.session_config().batch_size();
-        if schema.fields().len() == 1 {
-            let span = keys.span;
-            let entries = keys.sorted_whole(&metrics).await;
-            memory.shrink(batches.iter().map(retained_bytes).sum());
-            return Ok(in_batches(entries, batch_rows, metrics, move |entries| {
-                let _held = &memory;
-                let keys = Decimal128Array::from_iter_values(entries.iter().map(|it| span.key(it)));
-                let keys: ArrayRef = Arc::new(keys.with_data_type(KEY_TYPE));
-                Ok(RecordBatch::try_new(Arc::clone(&schema), vec![keys])?)
-            }));
+        let mut runs = Runs::new(SpillManager::new(context.runtime_env(), spills, schema));
+        let mut batches = Vec::new();
+        let last = loop {
+            let Some(batch) = input.try_next().await? else {
+                break self.sorted(batches, memory, &metrics, !runs.is_empty()).await;
+            };
+            if batch.column(self.key).null_count() > 0 {
+                let rest = stream::iter([Ok(batch)]).chain(input).boxed();
+                break self.as_usual(batches, memory, rest, Arc::clone(&context))?;
+            }
+            let timer = metrics.elapsed_compute().timer();
+            let batch = in_order(batch, self.key)?;
+            timer.done();
+            let bytes = charge(&batch);
+            batches.push(batch);
+            let is_crowded = context.memory_pool().reserved() + bytes > self.crowded_bytes
+                && memory.size() >= SHORTEST_RUN_BATCHES * self.small_batch_bytes;
+            if is_crowded || memory.try_grow(bytes).is_err() {
+                // The last batch is in memory already, and is about to leave it.
+                memory.grow(bytes);
+                let run = self.sorted(std::mem::take(&mut batches), memory.take(), &metrics, true);
+                runs.add(run.await).await?;
+            }
+        };
+        if runs.is_empty() {
+            return Ok(last);
         }
-        let entries = keys.sorted_places(&metrics).await;
+        runs.add(last).await?;
+        runs.merged(self.planned.expr(), metrics, &context)
+    }
+
+    /// `memory` has the [`charge`] of each batch.
+    async fn sorted(
+        &self,
+        batches: Vec<RecordBatch>,
+        memory: MemoryReservation,
+        metrics: &BaselineMetrics,
+        is_run: bool,
+    ) -> Rows {
+        let metrics = if is_run { metrics.intermediate() } else { metrics.clone() };
+        let schema = nullable(&self.planned.schema());
         let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
         let rows_in = |bytes: usize| bytes * rows / memory.size().max(1);
-        let batch_rows = match schema.fields().len() > MOST_UNORDERED_COLUMNS {
-            true => rows_in(PICKED_IN_ORDER_BYTES.min(memory.size() / 16)).max(batch_rows),
-            false => rows_in(PICKED_AT_RANDOM_BYTES).clamp(1, batch_rows),
+        let batch_rows = match schema.fields().len() > MOST_UNORDERED_COLUMNS && !is_run {
+            true => rows_in(PICKED_IN_ORDER_BYTES.min(memory.size() / 16)).max(self.batch_rows),
+            false => rows_in(self.small_batch_bytes).clamp(1, self.batch_rows),
         };
-        let mut unpicked = Unpicked::new(batches, memory);
-        Ok(in_batches(entries, batch_rows, metrics, move |entries| unpicked.pick(entries)))
+        let keys = Keys::of(&batches, self.key);
+        if schema.fields().len() > 1 {
+            let entries = keys.sorted_places(&metrics).await;
+            let mut unpicked = Unpicked::new(batches, memory);
+            return in_batches(entries, batch_rows, metrics, move |entries| unpicked.pick(entries));
+        }
+        let span = keys.span;
+        let entries = keys.sorted_whole(&metrics).await;
+        memory.shrink(batches.iter().map(retained_bytes).sum());
+        in_batches(entries, batch_rows, metrics, move |entries| {
+            let _held = &memory;
+            let keys = Decimal128Array::from_iter_values(entries.iter().map(|it| span.key(it)));
+            let keys: ArrayRef = Arc::new(keys.with_data_type(KEY_TYPE));
+            Ok(RecordBatch::try_new(Arc::clone(&schema), vec![keys])?)
+        })
     }
 
     /// DataFusion's sort asks for the memory anew, and spills what it does not get.
@@ -141,7 +182,7 @@ impl KeySort {
         context: Arc<TaskContext>,
     ) -> Result<Rows> {
         let released = batches.into_iter().map(move |batch| {
-            memory.shrink(retained_bytes(&batch) + batch.num_rows() * size_of::<Entry>());
+            memory.shrink(charge(&batch));
             Ok(batch)
         });
         let rows = Feed::of(&self.planned.schema(), stream::iter(released).chain(rest).boxed());
@@ -149,6 +190,10 @@ impl KeySort {
         self.usual_sorts.lock().push(Arc::clone(&usual));
         Ok(usual.execute(0, context)?.boxed())
     }
+}
+
+fn charge(batch: &RecordBatch) -> usize {
+    retained_bytes(batch) + batch.num_rows() * size_of::<Entry>()
 }
 
 fn in_batches(
