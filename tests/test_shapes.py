@@ -276,6 +276,16 @@ def test_a_view_that_is_read_twice_is_computed_once(lake):
     assert "KeepRows" in lake.explain(sql)
 
 
+def test_ctes_that_narrow_one_another_are_kept_and_hashed_where_they_are(lake):
+    lake.agrees_however_joined(
+        """WITH a AS MATERIALIZED (SELECT id, owner FROM events),
+                b AS MATERIALIZED (SELECT id + 1 AS id, owner FROM a WHERE id % 3 > 0),
+                c AS MATERIALIZED (SELECT id, owner FROM b WHERE id % 7 = 0)
+           SELECT c.id, a.owner, row_number() OVER (PARTITION BY c.owner ORDER BY c.id) AS place
+           FROM c JOIN a ON a.id = c.id JOIN b ON b.id = a.id"""
+    )
+
+
 def test_each_reader_of_a_cte_has_its_own_filter_and_limit(lake):
     lake.agrees(
         f"""WITH t AS ({TOTALS})
